@@ -1,0 +1,3 @@
+from dagexec.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""Every exception that dagexec raises at its users, and the one that tasks raise at it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class DagexecError(Exception):
+    """The base of dagexec's own errors."""
+
+
+class UsageError(DagexecError, ValueError):
+    """A request that cannot be carried out as it was made. Nothing ran."""
+
+
+class Fault(NamedTuple):
+    """One thing wrong with a workflow."""
+
+    message: str
+    path: tuple[str | int, ...] = ()
+    """The keys that lead to it, such as `("tasks", "lint", "needs")`."""
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        path = ".".join(str(key) if str(key).isprintable() else repr(key) for key in self.path)
+        return ": ".join(part for part in (place, path[:300], self.message) if part)
+
+
+class InvalidWorkflow(UsageError):
+    """The workflow cannot run. `faults` holds everything that was found wrong with it."""
+
+    _SHOWN = 100
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__(faults)
+        self.faults = tuple(faults)
+
+    def __str__(self) -> str:
+        lines = [str(fault) for fault in self.faults[: self._SHOWN]]
+        if len(self.faults) > self._SHOWN:
+            lines.append(f"and {len(self.faults) - self._SHOWN:,} more")
+        return "\n".join(lines)
+
+
+class UnknownRun(UsageError):
+    """No stored run has that id."""
+
+
+class StoreUnavailable(DagexecError):
+    """The broker or the local history cannot be reached, read or written."""
+
+
+class UnreadableRun(DagexecError):
+    """A stored run is damaged."""
+
+
+class NewerFormat(UnreadableRun):
+    """The stored data was written by a newer dagexec."""
+
+
+class RunFailed(DagexecError):
+    """Raised by `raise_for_status()` for a run that did not succeed."""
+
+
+class Fail(Exception):
+    """Raise this in a task to fail it at once, whatever retries it has left."""

@@ -1,0 +1,59 @@
+"""What dagexec reads from its environment."""
+
+import getpass
+import os
+from pathlib import Path
+
+from dagexec.errors import UsageError
+from dagexec.graph.durations import parse_duration
+
+PRIVATE_VARIABLES = ("DAGEXEC_BROKER", "DAGEXEC_TOKENS")
+"""Credentials that tasks do not inherit."""
+
+
+def broker() -> str | None:
+    """The fleet's URL, or None to stay on this machine."""
+    url = os.environ.get("DAGEXEC_BROKER")
+    if url is not None and not url.strip():
+        raise UsageError("DAGEXEC_BROKER is set but empty; unset it to run on this machine")
+    return url
+
+
+def namespace() -> str:
+    """The name that keeps this fleet apart from others in the same Redis."""
+    return os.environ.get("DAGEXEC_NAMESPACE", "default")
+
+
+def home() -> Path:
+    """The folder that holds this machine's history and locks."""
+    from platformdirs import user_state_path
+
+    return Path(os.environ.get("DAGEXEC_HOME") or user_state_path("dagexec")).expanduser()
+
+
+def user() -> str:
+    """The name that runs started from this process are recorded under."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # Containers often run under a uid that has no account.
+        return str(os.getuid())
+
+
+def lease() -> float:
+    """Seconds of silence after which a worker or coordinator counts as lost."""
+    return _duration("DAGEXEC_LEASE", "10s", at_least=1)
+
+
+def retention() -> float:
+    """Seconds for which a finished run is kept."""
+    return _duration("DAGEXEC_RETENTION", "7d", at_least=1)
+
+
+def _duration(variable: str, default: str, at_least: float) -> float:
+    try:
+        seconds = parse_duration(os.environ.get(variable, default))
+    except ValueError as error:
+        raise UsageError(f"{variable}: {error}") from None
+    if seconds < at_least:
+        raise UsageError(f"{variable}: must be at least {at_least:g}s")
+    return seconds
