@@ -1,0 +1,260 @@
+"""A workflow while it is being written. Files, Python and `ctx.spawn` all build one.
+
+A draft never refuses a task. It notes each fault, so that `compile` reports them together.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from dagexec.errors import Fault, InvalidWorkflow
+from dagexec.graph import limits
+from dagexec.graph.graph import Graph, building, link
+from dagexec.graph.models import BodyModel, OptionsModel, SettingsModel, given_fields, validate
+from dagexec.graph.names import PLACEHOLDER, fill, name_fault, param_variable
+from dagexec.graph.refs import Held, Ref
+from dagexec.graph.suggest import did_you_mean
+from dagexec.graph.tasks import Recipe, Settings, Task
+
+S = TypeVar("S", Recipe, Settings)
+
+_BODY_KEYS = frozenset(BodyModel.model_fields)
+_PLAIN_KEYS = frozenset({"needs", "args"})
+_OFF_IS_NONE = frozenset({"warn_after", "stall_timeout"})
+
+
+class Draft:
+    """Tasks and settings that have been checked one by one, but not yet against each other."""
+
+    def __init__(self, keys: Mapping[str, Any], base: Settings | None = None) -> None:
+        self.faults: list[Fault] = []
+        self.tasks: list[Task] = []
+        self.settings = _with_keys(base or Settings(), keys, self.faults)
+        self.folder: Path | None = None
+        """Where the workflow's file is."""
+        self.locate: Callable[[list[Fault]], list[Fault]] = list
+        """Adds the file and line to faults."""
+        self._recipes: dict[object, Recipe] = {}
+        self._options: dict[str, Recipe] = {"": self.settings.defaults}
+        self._first_users: list[Task] = []
+
+    def add_from_python(self, task_id: str, call: object, keys: dict[str, Any]) -> None:
+        """`add`, with a short cut for what large graphs are made of: a function seen before."""
+        recipe = self._recipes.get(id(call))
+        needs, args = keys.get("needs", ()), keys.get("args")
+        if (
+            recipe is not None
+            and keys.keys() <= _PLAIN_KEYS
+            and type(task_id) is str
+            and task_id.isprintable()
+            and task_id.strip()
+            and len(task_id) <= limits.NAME_LENGTH
+            and type(needs) in (list, tuple)
+            and (len(needs) < 2 or len(set(needs)) == len(needs))
+            and (args is None or (type(args) is dict and all(type(it) is str for it in args)))
+        ):
+            held = {name: Held(value) for name, value in args.items()} if args else None
+            self.tasks.append(Task(task_id, recipe, tuple(needs), held))
+        else:
+            self.add(task_id, {"call": call, **keys})
+
+    def add(
+        self, task_id: str, keys: Mapping[str, Any], as_json: Callable[[Any], bytes] | None = None
+    ) -> None:
+        """Add a task, given its keys as a user wrote them. A file gives its literals `as_json`."""
+        literal: Callable[[Any], Ref] = as_json or Held
+        if fault := name_fault(task_id):
+            self.faults.append(Fault(f"a task's id {fault}", ("tasks", str(task_id))))
+        task_id = str(task_id)
+        path = ("tasks", task_id)
+        known_faults = len(self.faults)
+        body = validate(BodyModel, {k: keys[k] for k in keys if k in _BODY_KEYS}, path, self.faults)
+        options = {key: keys[key] for key in keys if key not in _BODY_KEYS}
+        recipe = self._recipe(body, options, task_id, as_json is not None)
+        if len(self.faults) == known_faults and (recipe.call is None) == (recipe.run is None):
+            self.faults.append(Fault("needs exactly one of 'run' and 'call'", path))
+
+        task = Task(task_id, recipe, body.get("needs") or (), inputs=body.get("inputs") or None)
+        if args := body.get("args"):
+            task.args = {name: literal(value) for name, value in args.items()}
+        items = body.get("for_each")
+        task.for_each = [literal(item) for item in items] if type(items) is list else items
+        self.faults += [Fault(message, (*path, key)) for key, message in _conflicts(task, options)]
+        if task.inputs or isinstance(items, str):
+            implied = task.input_sources() + ([items] if isinstance(items, str) else [])
+            task.needs = tuple(dict.fromkeys([*task.needs, *implied]))
+        self.tasks.append(task)
+
+    def compile(
+        self,
+        params: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        check: Callable[[Graph], list[Fault]] | None = None,
+        params_required: bool = True,
+        outside: Collection[str] = (),
+    ) -> Graph:
+        """Return the graph, or raise `InvalidWorkflow` with every fault, `check`'s included."""
+        given: list[Fault] = []  # Faults of the caller's arguments have no place in a file.
+        settings = _with_keys(self.settings, overrides, given) if overrides else self.settings
+        faults = list(self.faults)
+        if params or settings.params:
+            settings = _with_params(settings, params or {}, given)
+            faults += _param_faults(settings, params_required)
+        if len(self.tasks) > settings.max_tasks:
+            message = f"{len(self.tasks):,} tasks are more than max_tasks, {settings.max_tasks:,}"
+            self.refuse([*faults, Fault(message, ("max_tasks",))])
+        if sum([len(task.needs) for task in self.tasks]) > limits.EDGES:
+            self.refuse([*faults, Fault(f"more than {limits.EDGES:,} dependencies", ("tasks",))])
+        with building():
+            graph, link_faults = link(settings, list(self.tasks), outside)
+        faults += link_faults
+        faults += _name_faults(settings, settings, ())
+        named = {id(task.recipe) for task in self._first_users if _has_names(task.recipe)}
+        for task in self.tasks if named else ():
+            if id(task.recipe) in named:
+                faults += _name_faults(task.recipe, settings, ("tasks", task.id), task.for_each)
+        if check is not None:
+            faults += check(graph)
+        if faults or given:
+            raise InvalidWorkflow([*given, *self.locate(faults)])
+        return graph
+
+    def refuse(self, faults: list[Fault]) -> None:
+        """Raise `InvalidWorkflow` if there are faults."""
+        if faults:
+            raise InvalidWorkflow(self.locate(faults))
+
+    def first_users(self) -> list[Task]:
+        """For each recipe, the first task that has it."""
+        return self._first_users
+
+    def _recipe(
+        self, body: Mapping[str, Any], options: Mapping[str, Any], task_id: str, as_typed: bool
+    ) -> Recipe:
+        """Tasks that were written alike share one recipe, and its options are checked once."""
+        call, run = body.get("call"), body.get("run")
+        spelling = repr(options) if options else ""
+        is_plain = callable(call) and not (run or options)
+        key = (
+            id(call)
+            if is_plain
+            else (id(call) if callable(call) else call, run, spelling, as_typed)
+        )
+        if recipe := self._recipes.get(key):
+            return recipe
+        known_faults = len(self.faults)
+        shared = self._options.get(spelling) or _merge(
+            self.settings.defaults, validate(OptionsModel, options, ("tasks", task_id), self.faults)
+        )
+        recipe = replace(shared, call=call, run=run, as_typed=as_typed)
+        # An iterator's repr is its address, which the next one may have too.
+        if len(self.faults) == known_faults and " at 0x" not in spelling:
+            self._options[spelling] = shared
+            self._recipes[key] = recipe
+        self._first_users.append(Task(task_id, recipe))
+        return recipe
+
+
+def _merge(base: S, fields: Mapping[str, Any]) -> S:
+    """Lay checked fields over a base. Null switches a field off."""
+    plain = type(base)()
+    return replace(
+        base,
+        **{
+            key: getattr(plain, key) if value is None and key not in _OFF_IS_NONE else value
+            for key, value in fields.items()
+        },
+    )
+
+
+def _with_keys(settings: Settings, keys: Mapping[str, Any], faults: list[Fault]) -> Settings:
+    fields = validate(SettingsModel, keys, (), faults)
+    if fields.get("defaults"):
+        fields["defaults"] = _merge(Recipe(), given_fields(fields["defaults"]))
+    return _merge(settings, fields)
+
+
+def _with_params(settings: Settings, given: Mapping[str, Any], faults: list[Fault]) -> Settings:
+    declared = settings.params
+    faults += [
+        Fault(f"the workflow declares no param {name!r}{did_you_mean(name, declared)}")
+        for name in given
+        if name not in declared
+    ]
+    return replace(settings, params={name: given.get(name, declared[name]) for name in declared})
+
+
+def _param_faults(settings: Settings, required: bool) -> Iterator[Fault]:
+    variables: dict[str, str] = {}
+    for name, value in settings.params.items():
+        if value is None and required:
+            yield Fault(f"is required; give it with -p {name}=VALUE or params=", ("params", name))
+        twin = variables.setdefault(param_variable(name), name)
+        if twin != name:
+            yield Fault(f"would share {param_variable(name)} with {twin!r}", ("params", name))
+
+
+def _conflicts(task: Task, options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The keys of one task that contradict each other, each with the reason."""
+    if len(set(task.needs)) < len(task.needs):
+        for need, count in Counter(task.needs).items():
+            if count > 1:
+                yield "needs", f"{need!r} is listed twice"
+    for name in task.inputs or ():
+        if name in (task.args or ()):
+            yield "inputs", f"{name!r} is also set by 'args'"
+    if task.for_each is not None:
+        if "item" in (task.args or ()) or "item" in (task.inputs or ()):
+            yield "for_each", "sets 'item', so 'args' and 'inputs' must not"
+        return
+    if "concurrency" in options and task.recipe.concurrency:
+        yield "concurrency", "limits the items of a fan-out, and this task has no 'for_each'"
+    if "allow_failure" in options and not isinstance(task.recipe.allow_failure, bool):
+        yield "allow_failure", "a count or share needs 'for_each'; write true or false"
+
+
+def _has_names(recipe: Recipe) -> bool:
+    return bool(recipe.locks or recipe.shared_locks or recipe.uses or "{" in recipe.queue)
+
+
+def _name_faults(
+    holder: Recipe | Settings, settings: Settings, path: tuple[str, ...], for_each: object = None
+) -> Iterator[Fault]:
+    """Check the placeholders in lock, pool and queue names, and what is asked of pools."""
+    names = {"locks": holder.locks, "shared_locks": holder.shared_locks, "uses": holder.uses}
+    if isinstance(holder, Recipe):
+        names["queue"] = (holder.queue,)
+    elif holder.pools:
+        names["pools"] = holder.pools
+    for key, group in names.items():
+        for name in group:
+            has_item = for_each is not None or key == "pools"
+            if message := _placeholder_fault(name, settings.params, has_item):
+                yield Fault(message, (*path, key))
+    for pool, weight in holder.uses.items():
+        if pool not in settings.pools:
+            hint = did_you_mean(pool, settings.pools)
+            yield Fault(f"pool {pool!r} is not declared under 'pools'{hint}", (*path, "uses"))
+        elif weight > settings.pools[pool]:
+            message = f"asks for {weight} of pool {pool!r}, which holds {settings.pools[pool]}"
+            yield Fault(message, (*path, "uses"))
+
+
+def _placeholder_fault(name: str, params: Mapping[str, Any], has_item: bool) -> str | None:
+    if "{" not in name:
+        return None
+    known = [f"params.{param}" for param in params] + ["item"] * has_item
+    for key in PLACEHOLDER.findall(name):
+        if key == "item" and not has_item:
+            return "{item} needs 'for_each'"
+        if key not in known:
+            return f"{{{key}}} is neither a declared param nor item{did_you_mean(key, known)}"
+    try:
+        fill(name, params, Held("item"))
+    except ValueError as error:
+        return str(error)
+    return None
