@@ -1,0 +1,137 @@
+"""What the scheduler asks of the coordinator, and the orders that lanes carry out."""
+
+import zlib
+from functools import lru_cache
+
+from msgspec import Struct
+
+from dagexec.graph.names import fill
+from dagexec.graph.refs import Ref
+from dagexec.graph.tasks import Recipe, takes_locks
+from dagexec.schedule.events import WHOLE_RUN
+from dagexec.schedule.families import is_allowed_to_fail, item_of
+from dagexec.schedule.locks import Ticket
+from dagexec.schedule.state import Node, RunState
+
+ALONE = b"solo"
+LOCKED = b"lock"
+
+
+class Commands(Struct, gc=False):
+    """All that followed from some events. It is carried out as one step, in this order."""
+
+    offers: list[Node] = []
+    """Tasks that may start as soon as a slot and the run's cap allow."""
+    tickets: list[Ticket] = []
+    """Requests for locks and pools. `Granted` answers each."""
+    withdraw: bool = False
+    """Take back every unclaimed offer and task ticket. `Withdrawn` answers it."""
+    started: list[Node] = []
+    settled: list[Node] = []
+    retrying: list[Node] = []
+    """Tasks whose attempt failed or was lost, and that will run again."""
+    losses: int = 0
+    failures: list[Node] = []
+    """Tasks that failed for good by themselves, rather than through their members."""
+
+    def drop_offers(self) -> None:
+        """Forget what a withdrawal would take back anyway."""
+        self.offers.clear()
+        self.tickets = [ticket for ticket in self.tickets if ticket.task == WHOLE_RUN]
+
+
+class Order(Struct, array_like=True, gc=False):
+    """All that a lane needs to run one attempt.
+
+    The claim script reads `task` and `fence` from the front of its bytes, and `kind` from the end.
+    """
+
+    task: int
+    fence: int | None
+    id: str
+    attempt: int
+    recipe: Recipe
+    args: dict[str, Ref] | None
+    inputs: dict[str, Ref] | None
+    is_item: bool
+    cleanup: bool
+    alarmed: bool
+    feeds: bool
+    may_halt: bool
+    """If it fails, nothing may start until the scheduler has heard."""
+    kind: bytes
+    """Four bytes: `ALONE`, `LOCKED`, or a mark of its function if it may be batched."""
+
+
+def order_for(state: RunState, node: Node, failures_may_halt: bool) -> Order:
+    """The order for an offered task's next attempt."""
+    task = node.task
+    recipe, args, inputs = task.recipe, task.args, None
+    if task.inputs:
+        inputs = {name: _input(state, source) for name, source in task.inputs.items()}
+    if node.is_item:
+        assert node.owner is not None
+        if isinstance(state.nodes[node.owner].task.for_each, str):
+            inputs = {**(inputs or {}), "item": item_of(state, node)}
+        else:
+            args = {**(args or {}), "item": node.item}
+    may_halt = failures_may_halt and not is_allowed_to_fail(node)
+    if node.fence is not None:
+        kind = LOCKED
+    elif (
+        may_halt
+        or type(recipe.call) is not str
+        or recipe.on_worker_lost == "fail"
+        or recipe.run_as == "admin"
+        or (recipe.timeout is not None and recipe.timeout < 1)
+        or (node.setbacks is not None and node.setbacks.singly)
+    ):
+        kind = ALONE
+    else:
+        kind = _function_mark(recipe.call)
+    return Order(
+        node.index,
+        node.fence or state.fence,
+        task.id,
+        node.attempts + 1,
+        recipe,
+        args,
+        inputs,
+        node.is_item,
+        node.cleanup,
+        node.alarmed,
+        node.feeds,
+        may_halt,
+        kind,
+    )
+
+
+def queue_of(state: RunState, node: Node) -> str:
+    """A task's queue, filled in. Raises ValueError if that gives no name."""
+    queue = node.task.recipe.queue
+    if "{" not in queue:
+        return queue
+    return fill(queue, state.settings.params, item_of(state, node) if node.is_item else None)
+
+
+def ticket_for(state: RunState, node: Node | None) -> Ticket | None:
+    """What a task, or with None the run, must be granted. Raises ValueError for a bad name."""
+    holder = node.task.recipe if node else state.settings
+    if not takes_locks(holder):
+        return None
+    params, item = state.settings.params, item_of(state, node) if node and node.is_item else None
+    ticket = Ticket.asking(holder, state.settings.pools, lambda name: fill(name, params, item))
+    if node:
+        ticket.task, ticket.name, ticket.queue = node.index, node.task.id, queue_of(state, node)
+    return ticket
+
+
+def _input(state: RunState, source: str | list[str]) -> Ref:
+    if isinstance(source, str):
+        return state.value(state.node(source))
+    return [state.value(state.node(each)) for each in source]
+
+
+@lru_cache(maxsize=4096)
+def _function_mark(call: str) -> bytes:
+    return zlib.crc32(call.encode()).to_bytes(4)

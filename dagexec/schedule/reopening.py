@@ -1,0 +1,94 @@
+"""What `retry RUN` runs again: all that did not succeed, and everything downstream of it."""
+
+from collections.abc import Collection
+
+from dagexec.schedule.state import FINAL, Node, RunState, Setbacks
+
+
+def cleanups_that_ran(state: RunState) -> list[str]:
+    """The cleanups that may have undone what earlier tasks achieved."""
+    return [
+        node.task.id
+        for node in state.in_order()
+        if node.task.recipe.when != "success"
+        and not node.is_item
+        and (node.outcome or node.phase == "running" or any(n.outcome for n in state.members(node)))
+    ]
+
+
+def reopen(state: RunState, start_from: Collection[str]) -> None:
+    """Make the tasks to redo wait again. Every task must have settled."""
+    _Review(state, set(start_from)).review_all([state.nodes[task] for task in state.graph.order])
+    live = list(state.in_order())
+    state.total = len(live)
+    state.counts = {ending: sum(node.phase == ending for node in live) for ending in FINAL}
+    state.unsettled = state.total - sum(state.counts.values())
+    for node in live:
+        if not node.settled:
+            _recount(state, node)
+
+
+class _Review:
+    def __init__(self, state: RunState, start_from: set[str]) -> None:
+        self._state = state
+        self._start_from = start_from
+
+    def review_all(self, nodes: list[Node]) -> None:
+        """Review tasks that are in an order with prerequisites first."""
+        for node in nodes:
+            if self._must_start_over(node):
+                self._start_over(node)
+            elif node.family is not None:
+                members = self._state.members(node)
+                self.review_all(members if node.task.for_each is not None else _sorted(members))
+                is_intact = all(member.settled for member in members)
+                if not is_intact or node.phase != "succeeded" or self._any_parent_waits(node):
+                    node.phase, node.family_error = "waiting", None
+
+    def _must_start_over(self, node: Node) -> bool:
+        if node.task.id in self._start_from:
+            return True
+        for parent in (self._state.nodes[index] for index in node.parents):
+            keeps_its_items = parent.index == node.follows and parent.family is not None
+            if not parent.settled and not (keeps_its_items and node.family is not None):
+                return True
+        if node.family is not None:
+            return False
+        was_not_needed = node.task.recipe.when == "failure" and node.phase == "skipped"
+        return node.phase != "succeeded" and not was_not_needed
+
+    def _any_parent_waits(self, node: Node) -> bool:
+        return not all(self._state.nodes[index].settled for index in node.parents)
+
+    def _start_over(self, node: Node) -> None:
+        for member in list(self._state.in_order(self._state.members(node))):
+            member.phase, member.waiting = "dropped", -1
+            del self._state.index[member.task.id]
+        earlier = node.setbacks.earlier if node.setbacks else []
+        if node.outcome is not None:
+            earlier.append((node.outcome, node.claim))
+        node.setbacks = Setbacks(earlier) if earlier else None
+        node.phase = "waiting"
+        node.outcome = node.claim = node.family = node.family_error = node.fence = None
+
+
+def _sorted(siblings: list[Node]) -> list[Node]:
+    by_index = {node.index: node for node in siblings}
+    waiting = {node.index: sum(index in by_index for index in node.parents) for node in siblings}
+    order = [node for node in siblings if not waiting[node.index]]
+    for node in order:
+        for child in node.children:
+            waiting[child] -= 1
+            if not waiting[child]:
+                order.append(by_index[child])
+    return order
+
+
+def _recount(state: RunState, node: Node) -> None:
+    """Nothing that was kept had failed, so only the waiting remains of the past."""
+    node.blocked_by, node.alarmed = None, False
+    node.waiting = sum(not state.nodes[index].settled for index in node.parents)
+    node.waiting += node.owner is not None
+    if node.family is not None:
+        node.family.failed = 0
+        node.family.unsettled = sum(not member.settled for member in state.members(node))
