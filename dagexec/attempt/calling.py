@@ -1,0 +1,79 @@
+"""One attempt of a `call` task: bind the arguments, call, and pack the value."""
+
+from types import CoroutineType
+from typing import Any, get_args, get_origin
+
+from dagexec.attempt import providers, values
+from dagexec.attempt.context import Context
+from dagexec.attempt.host import Host
+from dagexec.attempt.problems import Problem
+from dagexec.attempt.signatures import Signature
+from dagexec.graph.refs import Held, Ref
+from dagexec.graph.tasks import Function, Task
+from dagexec.schedule.commands import Order
+
+
+def call(
+    order: Order, host: Host, function: Function, signature: Signature
+) -> tuple[Ref, list[Task] | None]:
+    """Return the function's value, and the tasks that it spawned."""
+    context = Context(order, host) if signature.contexts else None
+    has_arguments = signature.parameters or order.args or order.inputs
+    arguments = _bind(order, host, signature, context) if has_arguments else {}
+    value = host.invoke(function, arguments, context is not None)
+    if type(value) is CoroutineType:
+        value = host.wait_for(value, context is not None)
+    try:
+        packed = None if value is None else host.pack(value, signature.returns)
+    except ValueError as error:
+        raise Problem("value", f"its value cannot be recorded: {error}") from None
+    return packed, context._spawned() if context else None
+
+
+def _bind(
+    order: Order, host: Host, signature: Signature, context: Context | None
+) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    params, annotations = host.brief.settings.params, signature.parameters
+    name = ""
+    try:
+        for name, ref in (order.args or {}).items():
+            annotation = annotations.get(name, Any)
+            if isinstance(ref, Held):
+                arguments[name] = ref.value
+            elif order.recipe.as_typed:
+                arguments[name] = values.decode_as_typed(ref, annotation)
+            else:
+                arguments[name] = values.decode(ref or b"null", annotation)
+        for name, ref in (order.inputs or {}).items():
+            arguments[name] = _input(ref, annotations.get(name, Any), host)
+        for name in params.keys() & annotations.keys() - arguments.keys() if params else ():
+            if name not in signature.contexts:
+                arguments[name] = values.convert_param(params[name], annotations[name])
+    except ValueError as error:
+        raise Problem("value", f"parameter {name!r}: {error}") from None
+    if len(arguments) < len(annotations) or signature.contexts:
+        for name, annotation in annotations.items():
+            if name in signature.contexts:
+                arguments[name] = context
+            elif name not in arguments and providers.is_provided(annotation):
+                arguments[name] = providers.provide(annotation)
+    return arguments
+
+
+def _input(ref: Ref, annotation: Any, host: Host) -> Any:
+    if _has_unwelcome_none(ref, annotation):
+        raise ValueError(
+            "its input is None, as it is for a task that did not succeed, and "
+            f"{values.type_name(annotation)} does not admit that"
+        )
+    loaded = values.load(ref, host.inquiry.values)
+    return loaded.value if isinstance(loaded, Held) else values.decode(loaded, annotation)
+
+
+def _has_unwelcome_none(ref: Ref, annotation: Any) -> bool:
+    if ref is None:
+        return not values.admits_none(annotation)
+    if type(ref) is list and get_origin(annotation) is list and None in ref:
+        return not values.admits_none(next(iter(get_args(annotation)), Any))
+    return False

@@ -1,0 +1,92 @@
+"""A task's view of its own run."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from dagexec.attempt.host import Host
+from dagexec.attempt.problems import Problem
+from dagexec.attempt.result import TaskResult, task_result
+from dagexec.graph.keywords import TaskKeys
+from dagexec.graph.tasks import Function, Handle, Task
+from dagexec.schedule.commands import Order
+from dagexec.schedule.events import TaskError
+
+if TYPE_CHECKING:
+    from dagexec.graph.draft import Draft
+
+T = TypeVar("T")
+
+
+class Context:
+    """Passed to any parameter of a task function that is annotated `Context`."""
+
+    def __init__(self, order: Order, host: Host) -> None:
+        self._order = order
+        self._host = host
+        self._draft: Draft | None = None
+        self.run_id: str = host.brief.run
+        self.task_id: str = order.id
+        self.attempt: int = order.attempt
+        """Counts from 1."""
+        self.user: str = host.brief.user
+        """Who submitted the run."""
+        self.params: Mapping[str, Any] = MappingProxyType(host.brief.settings.params)
+        self.fence: int | None = order.fence
+        """A number that grows with each grant of locks, or None if neither task nor run has any."""
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the attempt has been told to stop. Whatever it returns then is discarded."""
+        return self._host.is_told(self._order)
+
+    @cached_property
+    def failures(self) -> Mapping[str, TaskError]:
+        """The error of each failed ancestor, by id."""
+        failed = self._host.inquiry.failures(self._order.task) if self._order.alarmed else []
+        return MappingProxyType({each.id: each.error for each in failed if each.error})
+
+    @overload
+    def outcome(self, task: Handle[T]) -> TaskResult[T]: ...
+    @overload
+    def outcome(self, task: str) -> TaskResult[Any]: ...
+    def outcome(self, task: str) -> TaskResult[Any]:
+        """How an ancestor ended. Raises LookupError for any other task."""
+        inquiry = self._host.inquiry
+        return task_result(inquiry.ancestor(self._order.task, str(task)), inquiry.values)
+
+    @overload
+    def result(self, task: Handle[T]) -> T: ...
+    @overload
+    def result(self, task: str) -> Any: ...
+    def result(self, task: str) -> Any:
+        """An ancestor's value, or None if it did not succeed."""
+        return self.outcome(task).value
+
+    def spawn(
+        self, task_id: str, call: Function | str | None = None, **keys: Unpack[TaskKeys]
+    ) -> Handle[Any]:
+        """Add the task `<this task>/<task_id>`, to run if this attempt succeeds.
+
+        Takes what `Workflow.add` takes. It may need other tasks spawned here, and this task's
+        ancestors. This task settles after all that it spawned.
+        """
+        from dagexec.graph.draft import Draft
+
+        self._draft = self._draft or Draft({}, self._host.brief.settings)
+        self._draft.add(task_id, {"call": call, **keys})
+        return Handle(task_id)
+
+    def _spawned(self) -> list[Task] | None:
+        if self._draft is None:
+            return None
+        from dagexec.attempt.checks import function_faults
+
+        tasks = self._draft.tasks
+        outside = {need for task in tasks for need in task.needs} - {task.id for task in tasks}
+        try:
+            graph = self._draft.compile(outside=outside, check=function_faults)
+            return self._host.pack_tasks(graph.tasks)
+        except ValueError as error:
+            raise Problem("value", f"spawn: {error}") from None

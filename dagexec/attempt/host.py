@@ -1,0 +1,76 @@
+"""What an attempt needs from the thread or process that it runs in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from dagexec.attempt.inquiry import Inquiry
+from dagexec.graph.refs import Ref
+from dagexec.graph.tasks import Function, Settings, Task
+from dagexec.schedule.commands import Order
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Brief(Struct, frozen=True):
+    """What every attempt of a run is told about it."""
+
+    run: str
+    user: str
+    settings: Settings
+
+
+class Host(ABC):
+    """Runs one attempt at a time."""
+
+    brief: Brief
+    inquiry: Inquiry
+    told: Order | None = None
+    """The order that was told to stop."""
+    interrupt: Callable[[], object] | None = None
+    """How to stop the running function, if it cannot see `ctx.cancelled`."""
+    _loop: "asyncio.Runner | None" = None
+
+    @abstractmethod
+    def function(self, call: Any) -> Function:
+        """The function that a recipe names, if it may run here."""
+
+    @abstractmethod
+    def invoke(self, function: Function, arguments: dict[str, Any], watches: bool) -> Any:
+        """Call a function. With `watches` it has a `Context`, and must not be interrupted."""
+
+    @abstractmethod
+    def pack(self, value: Any, annotation: Any) -> Ref:
+        """A function's value as it travels. Raises ValueError if it cannot."""
+
+    @abstractmethod
+    def pack_tasks(self, spawned: list[Task]) -> list[Task]:
+        """Spawned tasks as they travel. Raises ValueError if they cannot."""
+
+    def is_told(self, order: Order) -> bool:
+        return self.told is order
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any], watches: bool) -> Any:
+        """Run a coroutine. The loop is kept, since provided clients may be bound to it."""
+        import asyncio
+
+        self._loop = self._loop or asyncio.Runner()
+        loop = self._loop.get_loop()
+        task = loop.create_task(coroutine)
+        self.interrupt = None if watches else lambda: loop.call_soon_threadsafe(task.cancel)
+        try:
+            return loop.run_until_complete(task)
+        finally:
+            self.interrupt = None
+            if leftovers := asyncio.all_tasks(loop) if task.cancelled() else ():
+                for leftover in leftovers:
+                    leftover.cancel()
+                loop.run_until_complete(asyncio.wait(leftovers))
+
+    def close_loop(self) -> None:
+        if self._loop is not None:
+            self._loop.close()
+            self._loop = None

@@ -1,0 +1,70 @@
+"""Objects that are built once in each process and handed to the tasks that ask for their type."""
+
+import atexit
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar, get_args, get_type_hints
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_makers: dict[Any, Callable[..., Any]] = {}
+_made: dict[Any, Any] = {}
+_lock = threading.RLock()
+_closing = ExitStack()
+atexit.register(_closing.close)
+
+
+def provider(function: F) -> F:
+    """Register a function that makes the `T` it is annotated to return.
+
+    Any task parameter annotated `T` receives that one object, as does a parameter of another
+    provider. When the process exits, the object's `close()` is called; or write the function as
+    a generator, annotated `Iterator[T]`, and clean up after its `yield`.
+    """
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"provider {function.__name__} must not be async")
+    provided = get_type_hints(function, include_extras=True).get("return")
+    if inspect.isgeneratorfunction(function):
+        provided = next(iter(get_args(provided)), None)
+    if provided in (None, type(None), Any):
+        raise TypeError(f"provider {function.__name__} must be annotated with what it provides")
+    with _lock:
+        _makers[provided] = function
+        _made.pop(provided, None)
+    return function
+
+
+def is_provided(annotation: Any) -> bool:
+    return bool(_makers) and any(annotation == each for each in _makers)
+
+
+def provide(annotation: Any) -> Any:
+    """The process's one object of a provided type."""
+    with _lock:
+        if annotation not in _made:
+            _made[annotation] = _make(_makers[annotation])
+        return _made[annotation]
+
+
+def count_made() -> int:
+    return len(_made)
+
+
+def close_all() -> None:
+    """Close what was made, latest first."""
+    _made.clear()
+    _closing.close()
+
+
+def _make(function: Callable[..., Any]) -> Any:
+    hints = get_type_hints(function, include_extras=True)
+    hints.pop("return")
+    arguments = {name: provide(hint) for name, hint in hints.items() if is_provided(hint)}
+    if inspect.isgeneratorfunction(function):
+        return _closing.enter_context(contextmanager(function)(**arguments))
+    made = function(**arguments)
+    if callable(getattr(made, "close", None)):
+        _closing.callback(made.close)
+    return made

@@ -1,0 +1,79 @@
+"""What a task function takes and returns."""
+
+import inspect
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+
+from dagexec.attempt.functions import body_of
+from dagexec.graph.tasks import Function
+
+
+class Signature(Struct, frozen=True):
+    """A function's parameters. An annotation that is missing or cannot be resolved is `Any`."""
+
+    parameters: dict[str, Any] = {}
+    """The annotation of each that can be passed by name."""
+    required: frozenset[str] = frozenset()
+    contexts: tuple[str, ...] = ()
+    """Those annotated `Context`."""
+    takes_any_name: bool = False
+    returns: Any = Any
+
+
+_BARE = Signature()
+_known: WeakKeyDictionary[Function, Signature] = WeakKeyDictionary()
+
+
+def signature_of(function: Function) -> Signature:
+    try:
+        return _known[function]
+    except (KeyError, TypeError):
+        signature = _inspect(body_of(function))
+    with suppress(TypeError):  # Not every callable can be a weak key.
+        _known[function] = signature
+    return signature
+
+
+def _inspect(function: Function) -> Signature:
+    from dagexec.attempt.context import Context
+    from dagexec.attempt.values import alternatives
+
+    try:
+        found = inspect.signature(function)
+    except ValueError:  # Some built-ins have none.
+        return Signature(takes_any_name=True)
+    if not found.parameters and found.return_annotation is found.empty:
+        return _BARE
+    inner = inspect.unwrap(getattr(function, "func", function))
+    namespace = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or inspect)
+
+    def resolved(annotation: Any) -> Any:
+        if annotation is found.empty:
+            return Any
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            # `Context` is often imported for type checkers only.
+            names = {"Context": Context, **namespace}
+            return get_type_hints(holder, names, include_extras=True)["it"]
+        except Exception:
+            return Any
+
+    every = found.parameters.values()
+    named = [each for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    parameters = {each.name: resolved(each.annotation) for each in named}
+    return Signature(
+        parameters,
+        frozenset(
+            each.name
+            for each in every
+            if each.default is each.empty
+            and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        ),
+        tuple(name for name, each in parameters.items() if Context in alternatives(each)),
+        any(each.kind is each.VAR_KEYWORD for each in every),
+        function if isinstance(function, type) else resolved(found.return_annotation),
+    )
