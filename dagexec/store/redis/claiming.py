@@ -1,0 +1,103 @@
+"""What a lane reads and writes."""
+
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from dagexec.attempt.host import Brief
+from dagexec.graph import limits
+from dagexec.schedule.commands import Order
+from dagexec.schedule.events import Reported
+from dagexec.store.records import RUN_LOG_CUT, Report, check_format, pack
+from dagexec.store.redis.link import Command, Link
+from dagexec.store.redis.presence import WorkerInfo
+from dagexec.store.redis.store import as_list
+
+Wish: TypeAlias = Literal["keep", "stay", "yield", "last", "close"]
+Answer: TypeAlias = Literal["orders", "kept", "wait", "closed", "revoked"]
+
+_orders = msgspec.msgpack.Decoder(list[Order])
+_CUT_MARK = pack(RUN_LOG_CUT)
+_NOTHING = Report()
+
+
+class Claiming:
+    """One lane's side of `lua/exchange.lua`. A call that fails can be made again as it was."""
+
+    def __init__(
+        self, link: Link, run: str, queue: str, lane: str, worker: WorkerInfo, lease: float
+    ) -> None:
+        self._link = link
+        self._run, self._queue, self._lane = run, queue, lane
+        self._worker = worker
+        self._lease = lease
+        self._turn = 1
+
+    def start(self, sent_at: float) -> Brief | None:
+        """Note that a lane has left the queue, and return its run's brief if the run exists."""
+        key = self._link.key
+        (found, brief), _ = self._link.send(
+            [
+                ("HMGET", key("run", self._run), "format", "brief"),
+                ("HSET", key("heads"), self._queue, sent_at),
+            ]
+        )
+        if brief is None:
+            return None
+        check_format(int(found), f"run {self._run}")
+        return msgspec.msgpack.decode(brief, type=Brief)
+
+    def exchange(
+        self,
+        report: Report | None,
+        wish: Wish,
+        most: int = 1,
+        batchable: bytes = b"",
+        wait: float = 0.0,
+    ) -> tuple[Answer, list[Order]]:
+        """Record a report and ask for orders, after waiting a while to be woken if asked to."""
+        report = report or _NOTHING
+        has_news = report.outcomes or report.returned
+        event = Reported(self._lane, report.outcomes, report.returned or None)
+        worker = self._worker
+        commands: list[Command] = [
+            self._link.script(
+                "exchange",
+                *(self._run, self._queue, self._lane, self._turn, worker.name, worker.label),
+                *(self._lease, wish, most, batchable),
+                *(pack(event) if has_news else b"", int(report.may_halt)),
+                *as_list(report.values),
+                *(limits.RUN_LOG_BYTES, _CUT_MARK, len(report.logs)),
+                *(part for chunk in report.logs for part in (chunk.task, pack(chunk))),
+                *(len(worker.queues), *worker.queues),
+            )
+        ]
+        if wait:
+            commands.insert(0, ("BLPOP", self._link.key("wake", self._run, self._queue), wait))
+        answer, *rest = self._link.send(commands)[-1]
+        orders = _orders.decode(rest[0]) if rest else []
+        if orders and (orders[0].recipe.on_worker_lost == "fail" or orders[0].fence):
+            self._link.send(self._link.replication())
+        self._turn += 1
+        return answer.decode(), orders
+
+    def renew(self, link: Link) -> int | None:
+        """Extend the lease. Returns the run's stop level, or None if the lane was revoked."""
+        level: int | None = link.run("renew", self._run, self._lane, self._lease)
+        return level
+
+    def decline(self, what: str, others: list[str]) -> tuple[int, bool]:
+        """Note that this worker cannot run something.
+
+        Returns how often it has said so, and whether all the other given workers have too.
+        """
+        declined = self._link.key("declined", self._run)
+        fields = [f"{worker} {what}" for worker in [self._worker.id, *others]]
+        times, counts, _ = self._link.send(
+            [
+                ("HINCRBY", declined, fields[0], 1),
+                ("HMGET", declined, *fields),
+                ("EXPIRE", declined, 3600),
+            ]
+        )
+        return times, all(counts)

@@ -1,0 +1,19 @@
+-- Removes a coordinator, and leaves its runs for a service to adopt.
+--
+-- Arguments: coordinator; 1 if it is leaving by itself, or 0 to act only if its lease has ended.
+-- Returns: how many runs it had.
+-- include owners
+
+local coordinator, is_leaving = ARGV[1], ARGV[2] == '1'
+if not is_leaving and redis.call('EXISTS', key.coordinator(coordinator)) == 1 then return 0 end
+
+local runs = redis.call('SMEMBERS', key.owned(coordinator))
+for _, run in ipairs(runs) do
+  if redis.call('HGET', key.run(run), 'owner') == coordinator then set_owner(run, '') end
+end
+redis.call('DEL', key.coordinator(coordinator), key.owned(coordinator), key.unread(coordinator),
+  key.bell(coordinator))
+redis.call('SREM', key.coordinators(), coordinator)
+redis.call('SREM', key.listeners(), coordinator)
+if #runs > 0 then wake_coordinators() end
+return #runs

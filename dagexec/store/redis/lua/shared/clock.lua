@@ -1,0 +1,3 @@
+-- Every time in a run's records is by Redis's clock, so that machines need not agree.
+local clock = redis.call('TIME')
+local NOW = clock[1] + clock[2] / 1e6

@@ -1,0 +1,19 @@
+-- include clock
+-- include tickets
+
+-- Reads what decides whether a run's tasks may be claimed, or returns nil if there is no such run.
+local function read_run(run)
+  local f = redis.call('HMGET', key.run(run),
+    'owner', 'gate', 'acted', 'cap', 'busy', 'deadline', 'locked', 'linger', 'finished')
+  if not f[1] then return nil end
+  local deadline = tonumber(f[6])
+  local is_open = tonumber(f[2]) <= tonumber(f[3]) and (deadline == 0 or NOW < deadline)
+  if is_open and f[7] == '1' then
+    local own = standing(ticket_id(run, WHOLE_RUN))
+    is_open = own ~= nil and own.state == 'granted'
+  end
+  return {
+    owner = f[1], is_open = is_open, cap = tonumber(f[4]), busy = tonumber(f[5]),
+    linger = f[8] == '1', finished = f[9],
+  }
+end

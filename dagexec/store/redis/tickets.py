@@ -1,0 +1,61 @@
+"""Lock tickets in Redis. Commits request them, and lanes and revocations free them."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from dagexec.schedule.events import Deadlocked
+from dagexec.schedule.locks import Ticket, TicketState
+from dagexec.store.base import TicketChanges
+from dagexec.store.records import pack
+from dagexec.store.redis.link import Link
+
+_requests = msgspec.msgpack.Decoder(Ticket)
+_standings = msgspec.msgpack.Decoder(tuple[int, int, TicketState, int])
+
+
+class RedisTickets:
+    """The tickets as one coordinator sees them, or with no coordinator, as a reader does."""
+
+    def __init__(self, link: Link, coordinator: str = "") -> None:
+        self._link = link
+        self._me = coordinator
+
+    def changes(self, since: int | None) -> TicketChanges:
+        start = -1 if since is None else since
+        version, is_everything, flat = self._link.run("ticket_changes", start, self._me)
+        tickets = {
+            key.decode(): _ticket(key, request, standing) if request else None
+            for key, request, standing in zip(flat[::3], flat[1::3], flat[2::3], strict=True)
+        }
+        return TicketChanges(version, bool(is_everything), tickets)
+
+    def grant(self, tickets: list[Ticket], seen: int) -> list[int | None]:
+        """Also journals each grant in its run."""
+        link = self._link
+        grants = [
+            link.script("ticket_grant", t.run, t.task, t.number, self._me, seen) for t in tickets
+        ]
+        return link.send(grants + link.replication())[: len(tickets)]
+
+    def refuse(self, ticket: Ticket, cycle: str) -> None:
+        event = pack(Deadlocked(ticket.task, cycle))
+        self._link.run("ticket_refuse", ticket.run, ticket.task, self._me, event)
+
+    def set_state(self, tickets: Iterable[Ticket], state: TicketState, *, orphaned: bool) -> None:
+        """Put tickets to sleep or wake them: the caller's own, or those of runs with no owner."""
+        owner = "" if orphaned else self._me
+        link = self._link
+        link.send([link.script("ticket_sleep", t.run, t.task, state, owner) for t in tickets])
+
+
+def _ticket(key: bytes, request: bytes, standing: bytes) -> Ticket:
+    ticket = _requests.decode(request)
+    ticket.run = key.decode().partition(":")[0]
+    ticket.number, ticket.place, ticket.state, _ = _standings.decode(standing)
+    return ticket
+
+
+def request_arguments(tickets: list[Ticket]) -> list[object]:
+    """Tickets as the scripts that request them take them."""
+    return [len(tickets), *(part for ticket in tickets for part in (ticket.task, pack(ticket)))]

@@ -1,0 +1,77 @@
+CREATE TABLE IF NOT EXISTS runs (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    user TEXT NOT NULL,
+    mode TEXT NOT NULL,
+    created REAL NOT NULL,
+    status TEXT NOT NULL,
+    finished REAL,
+    total INTEGER NOT NULL,
+    done INTEGER NOT NULL DEFAULT 0,
+    consults INTEGER NOT NULL,
+    format INTEGER NOT NULL,
+    stop BLOB  -- A request to halt, left here for the process that owns the run.
+);
+CREATE INDEX IF NOT EXISTS runs_by_age ON runs (created);
+CREATE INDEX IF NOT EXISTS runs_by_end ON runs (finished);
+
+CREATE TABLE IF NOT EXISTS graphs (
+    run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    graph BLOB NOT NULL
+);
+
+CREATE TABLE IF NOT EXISTS journal (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (run, position)
+) WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS task_values (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    task INTEGER NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (run, task)
+);
+
+CREATE TABLE IF NOT EXISTS logs (
+    position INTEGER PRIMARY KEY,
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    task INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS logs_by_run ON logs (run);
+CREATE INDEX IF NOT EXISTS logs_by_task ON logs (run, task);
+
+CREATE TABLE IF NOT EXISTS durations (name TEXT PRIMARY KEY, durations BLOB NOT NULL);
+
+CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, total REAL NOT NULL);
+
+CREATE TABLE IF NOT EXISTS tickets (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    run TEXT NOT NULL,
+    place INTEGER,  -- The number of its run's own ticket, if there is one.
+    state TEXT NOT NULL DEFAULT 'waiting',
+    request BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS tickets_by_run ON tickets (run);
+
+CREATE TABLE IF NOT EXISTS ticket_changes (
+    version INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL
+);
+CREATE TRIGGER IF NOT EXISTS ticket_added AFTER INSERT ON tickets
+BEGIN INSERT INTO ticket_changes (id) VALUES (new.id); END;
+CREATE TRIGGER IF NOT EXISTS ticket_changed AFTER UPDATE ON tickets
+BEGIN INSERT INTO ticket_changes (id) VALUES (new.id); END;
+CREATE TRIGGER IF NOT EXISTS ticket_removed AFTER DELETE ON tickets
+BEGIN INSERT INTO ticket_changes (id) VALUES (old.id); END;
+
+CREATE TABLE IF NOT EXISTS lock_marks (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    fence INTEGER NOT NULL,
+    reordered INTEGER NOT NULL  -- The last version at which a ticket entered ahead of others.
+);
+INSERT OR IGNORE INTO lock_marks VALUES (1, 0, 0);
