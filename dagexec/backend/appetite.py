@@ -1,0 +1,33 @@
+"""How many orders a lane takes at once."""
+
+from dagexec.schedule.commands import ALONE, LOCKED, Order
+from dagexec.schedule.events import Outcome
+
+BATCH_SECONDS = 0.004
+"""How long a batch is meant to take."""
+_QUICK_SECONDS = 0.001
+_LARGEST_BATCH = 512
+_MOST_KINDS = 64
+
+
+class Appetite:
+    """Batches only functions that it has seen to be quick in this run, and grows gradually."""
+
+    def __init__(self) -> None:
+        self.most = 1
+        self.quick_kinds: set[bytes] = set()
+
+    def learn(self, orders: list[Order], outcomes: list[Outcome]) -> None:
+        if orders[0].kind in (ALONE, LOCKED):
+            return
+        kinds = {order.kind for order in orders}
+        is_whole = len(outcomes) == len(orders) and outcomes[0].ending != "unable"
+        each = (outcomes[-1].finished - outcomes[0].started) / len(outcomes) if is_whole else 1.0
+        if each < _QUICK_SECONDS:
+            if len(self.quick_kinds) < _MOST_KINDS:
+                self.quick_kinds |= kinds
+            fitting = int(BATCH_SECONDS / max(each, 1e-6))
+            self.most = min(_LARGEST_BATCH, fitting, self.most * 4)
+        else:
+            self.quick_kinds -= kinds
+            self.most = 1

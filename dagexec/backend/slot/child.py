@@ -1,0 +1,161 @@
+"""The lane's handle on a keeper and its runner."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+import dagexec
+from dagexec import settings
+from dagexec.attempt.host import Brief
+from dagexec.attempt.shell import describe_exit
+from dagexec.backend.slot import processes, wire
+from dagexec.schedule.commands import Order
+from dagexec.schedule.events import Outcome
+
+_START = (
+    f"import sys; sys.path.append({str(Path(dagexec.__file__).parent.parent)!r}); "
+    "from dagexec.backend.slot.keeper import main; main()"
+)
+_OF_AN_OUTER_TASK = ("DAGEXEC_ITEM", "DAGEXEC_FENCE", "DAGEXEC_PARAM_")
+_CLOSING_SECONDS = 5.0
+_messages = msgspec.msgpack.Decoder(wire.FromRunner)
+_outcomes = msgspec.msgpack.Decoder(Outcome)
+
+
+def task_environment() -> dict[str, str]:
+    """This process's environment, as tasks inherit it."""
+    hidden = settings.PRIVATE_VARIABLES + _OF_AN_OUTER_TASK
+    return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+
+
+class Launch(Struct, frozen=True):
+    """How to start a runner."""
+
+    environment: dict[str, str]
+    path: list[str]
+    folder: Path | None = None
+    permits: wire.Permits = wire.Permits()
+    preload: tuple[str, ...] = ()
+    hold_open: tuple[int, ...] = ()
+    """Descriptors that the keeper holds until the last of a task's processes is gone."""
+
+
+class Child:
+    """No method waits for the runner, other than `wait` and `close`."""
+
+    def __init__(self, launch: Launch, account: str | None) -> None:
+        self.is_ready = False
+        self.boundary = b"\0" + os.urandom(15)
+        self._brief: Brief | None = None
+        self._control, their_control = socket.socketpair()
+        self._lifeline, their_lifeline = socket.socketpair()
+        self._turns, self._give_turns = os.pipe()
+        self._outcomes, their_outcomes = os.pipe()
+        self._output, their_output = os.pipe()
+        for descriptor in (self._turns, self._outcomes, self._output):
+            os.set_blocking(descriptor, False)
+        theirs = wire.Descriptors(
+            their_control.detach(), os.dup(self._turns), their_outcomes, their_lifeline.detach()
+        )
+        passed = (*theirs, *launch.hold_open)
+        try:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-Pu", "-c", _START, *map(str, passed)],
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                pass_fds=passed,
+                cwd=launch.folder,
+                env=launch.environment,
+                start_new_session=True,
+            )
+        finally:
+            for descriptor in (*theirs, their_output):
+                os.close(descriptor)
+        self.send(wire.Setup(launch.permits, launch.preload, launch.path, account, self.boundary))
+        self._unread = {"control": bytearray(), "outcomes": bytearray()}
+        self._chunk = memoryview(bytearray(2**20))  # Takes a full pipe, so splits no boundary.
+        self._bell, self._everything = select.poll(), select.poll()
+        for descriptor in (self._control.fileno(), self._lifeline.fileno()):
+            self._bell.register(descriptor, select.POLLIN)
+            self._everything.register(descriptor, select.POLLIN)
+        for descriptor in (self._outcomes, self._output):
+            self._everything.register(descriptor, select.POLLIN)
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # `wait` finds out that it has died.
+            self._control.sendall(wire.frame(message))
+
+    def send_batch(self, brief: Brief, orders: list[Order]) -> None:
+        os.write(self._give_turns, bytes(len(orders)))
+        self.send(wire.Batch(orders, None if brief is self._brief else brief))
+        self._brief = brief
+
+    def recall(self) -> int:
+        """Take back the orders that have not started, and return how many there were."""
+        return len(self._read(self._turns))
+
+    def wait(self, seconds: float, *, for_output: bool) -> bool:
+        """Wait for a message, or also for output. Returns whether all its processes are gone."""
+        events = (self._everything if for_output else self._bell).poll(seconds * 1000)
+        return any(descriptor == self._lifeline.fileno() for descriptor, _ in events)
+
+    def messages(self) -> list[wire.FromRunner]:
+        unread = self._unread["control"]
+        with suppress(OSError):
+            unread += self._control.recv(65536, socket.MSG_DONTWAIT)
+        return list(map(_messages.decode, wire.take_frames(unread)))
+
+    def outcomes(self) -> list[Outcome]:
+        unread = self._unread["outcomes"]
+        unread += self._read(self._outcomes)
+        return list(map(_outcomes.decode, wire.take_frames(unread)))
+
+    def output(self) -> bytes:
+        return self._read(self._output).tobytes()
+
+    def terminate(self) -> None:
+        """Tell the runner and everything below it to stop."""
+        processes.send(processes.descendants(self._keeper.pid), signal.SIGTERM)
+
+    def kill(self) -> None:
+        """Have the keeper kill them all."""
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        processes.send([self._keeper.pid], signal.SIGCONT)
+
+    def cause_of_death(self) -> str:
+        with suppress(OSError, ValueError):
+            return describe_exit(int(self._lifeline.recv(16)))
+        return "killed"
+
+    def close(self) -> None:
+        """Let the runner close its providers, then make sure that nothing is left."""
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        gone = select.poll()
+        gone.register(self._lifeline, select.POLLIN)
+        if not self.is_ready or not gone.poll(_CLOSING_SECONDS * 1000):
+            self.kill()
+            gone.poll()
+        with suppress(OSError):  # In case it was the keeper that was killed.
+            os.killpg(self._keeper.pid, signal.SIGKILL)
+        self._keeper.wait()
+        self._control.close()
+        self._lifeline.close()
+        for descriptor in (self._turns, self._give_turns, self._outcomes, self._output):
+            os.close(descriptor)
+
+    def _read(self, descriptor: int) -> memoryview:
+        try:
+            return self._chunk[: os.readv(descriptor, [self._chunk])]
+        except BlockingIOError:
+            return self._chunk[:0]
