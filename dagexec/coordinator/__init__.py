@@ -1,0 +1,1 @@
+"""The loops that join the scheduler to a backend and a store."""

@@ -1,0 +1,1 @@
+"""Coordinating runs whose tasks run on Celery workers."""

@@ -1,0 +1,71 @@
+"""A coordinator's share of the work on a fleet's lock tickets."""
+
+from collections import defaultdict
+from collections.abc import Container
+
+from dagexec.coordinator.granting import Granting
+from dagexec.coordinator.tally import Tally
+from dagexec.schedule.events import WHOLE_RUN
+from dagexec.store.redis.owning import Owning
+from dagexec.store.redis.presence import Census
+from dagexec.store.redis.tickets import RedisTickets
+
+
+class FleetLocks:
+    """Grants its own runs' tickets, and keeps those that nobody can use out of others' way."""
+
+    def __init__(
+        self,
+        tickets: RedisTickets,
+        owning: Owning,
+        mine: Container[str],
+        tally: Tally,
+        lease: float,
+    ) -> None:
+        self._tickets, self._owning, self._mine, self._lease = tickets, owning, mine, lease
+        self._granting = Granting(tickets, mine.__contains__, tally)
+        self._unserved_since: dict[str, float] = {}
+        self._has_new_runs = False
+
+    def grant_soon(self) -> None:
+        """A ticket may have become this coordinator's to grant without changing."""
+        self._has_new_runs = True
+
+    def grant(self, version: int) -> None:
+        """Grant what may be, given the version that the tickets have reached."""
+        if self._has_new_runs or version != self._granting.version:
+            self._has_new_runs = False
+            self._granting.grant()
+
+    def look_after(self, census: Census, *, may_judge_others: bool) -> dict[str, set[str]]:
+        """Returns, for each run, the unserved queues on which its tickets are asleep."""
+        if found := self._granting.deadlock():
+            self._tickets.refuse(*found)
+        tickets = self._granting.table.tickets.values()
+        own = [ticket for ticket in tickets if ticket.run in self._mine]
+        unserved = {it.queue for it in own if it.task != WHOLE_RUN} - census.slots().keys()
+        since = {queue: self._unserved_since.get(queue, census.now) for queue in unserved}
+        self._unserved_since = since
+        given_up = {queue for queue in unserved if census.now - since[queue] >= self._lease}
+
+        asleep = [ticket for ticket in own if ticket.state == "asleep"]
+        awake = [ticket for ticket in own if ticket.state in ("waiting", "granted")]
+        to_wake = sorted(
+            (it for it in asleep if it.queue not in unserved), key=lambda it: it.number
+        )
+        self._tickets.set_state(to_wake, "waiting", orphaned=False)
+        self._tickets.set_state(
+            [it for it in awake if it.queue in given_up], "asleep", orphaned=False
+        )
+        if may_judge_others and not census.has_service and len(own) < len(tickets):
+            orphans = set(self._owning.orphans())
+            left = [
+                it for it in tickets if it.run in orphans and it.state in ("waiting", "granted")
+            ]
+            self._tickets.set_state(left, "asleep", orphaned=True)
+
+        waiting_on: dict[str, set[str]] = defaultdict(set)
+        for ticket in own:
+            if ticket.queue in unserved and ticket.state != "claimed":
+                waiting_on[ticket.run].add(ticket.queue)
+        return waiting_on

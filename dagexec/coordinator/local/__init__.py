@@ -1,0 +1,1 @@
+"""Coordinating a run whose tasks run on this machine."""

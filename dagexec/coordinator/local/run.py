@@ -1,0 +1,302 @@
+"""A run on this machine: lanes on threads, and the calling thread keeping watch."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from dagexec.attempt.host import Brief
+from dagexec.attempt.inquiry import StateInquiry
+from dagexec.backend.desk import Reason, must_stop, overrule
+from dagexec.backend.threads import ThreadSlot, start_thread
+from dagexec.coordinator.controls import Controls
+from dagexec.coordinator.local.board import Board
+from dagexec.coordinator.local.ledger import Ledger
+from dagexec.coordinator.local.seat import Seat
+from dagexec.coordinator.local.tenure import Tenure
+from dagexec.coordinator.observer import Observer
+from dagexec.schedule import events
+from dagexec.schedule.commands import Order
+from dagexec.schedule.scheduler import Scheduler
+from dagexec.schedule.state import RunState
+from dagexec.store.records import Report
+
+if TYPE_CHECKING:
+    from dagexec.backend.slot.slot import ProcessSlot
+
+_WATCH_SECONDS = 0.02
+_LOCK_POLL_SECONDS = 0.002
+
+
+class Crew(Struct, frozen=True):
+    """Who runs the tasks."""
+
+    slots: int
+    on_threads: bool = False
+    executor: Executor | None = None
+
+
+class LocalRun:
+    """The number of lanes is the cap: each runs one task at a time."""
+
+    def __init__(
+        self,
+        brief: Brief,
+        scheduler: Scheduler,
+        crew: Crew,
+        ledger: Ledger,
+        tenure: Tenure,
+        observer: Observer,
+        controls: Controls,
+        *,
+        consults: bool,
+    ) -> None:
+        self.inquiry = StateInquiry(self._held_state, ledger.values)
+        self.abandoned: list[str] = []
+        """Tasks whose threads were told to stop and had not by the end of their grace."""
+        self._brief, self._crew, self._ledger, self._tenure = brief, crew, ledger, tenure
+        self._observer = observer
+        self._board = Board(scheduler, ledger, observer, controls, tenure.locks, consults=consults)
+        self._state = scheduler.state
+        self._worker = f"{socket.gethostname()}:{os.getpid()}"
+        self._lock = threading.Lock()
+        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._seats: list[Seat] = []
+        self._free_seats: list[Seat] = []
+        self._lanes = 0
+        self._is_lane_starting = self._has_returned = False
+        self._failure: BaseException | None = None
+
+    def run(self, *first: events.Event) -> None:
+        """Apply the first events, and return when the run has finished."""
+        try:
+            with self._lock:
+                for event in first:
+                    self._board.apply(event)
+                self._act()
+            while self._state.ending is None and self._failure is None:
+                with suppress(Empty):
+                    self._alarm.get(timeout=self._patience())
+                if self._state.ending is None:
+                    self._keep_watch()
+        except BaseException as error:
+            self._failure = error
+        self._wind_up()
+        if self._failure is not None:
+            raise self._failure
+
+    def reason_to_stop(self, order: Order) -> Reason | None:
+        if self._failure is not None:
+            return "revoked"
+        return "cancel" if must_stop(order, self._state.stop_level) else None
+
+    def _lane(self, seat: Seat) -> None:
+        desk = _SeatDesk(self, seat)
+        try:
+            orders = self._exchange(seat, [], None)
+            while orders:
+                orders = self._exchange(seat, orders, seat.perform(self._brief, orders, desk))
+        except BaseException as error:
+            with self._lock:
+                self._failure = self._failure or error
+                self._leave(seat)
+
+    def _exchange(self, seat: Seat, done: list[Order], report: Report | None) -> list[Order]:
+        board = self._board
+        self._acquire()
+        try:
+            if report is None:
+                self._is_lane_starting = False
+            elif self._failure is None:
+                board.record(seat.name, report)
+                board.free_tickets(done)
+                seat.is_abandoned = False
+            orders = []
+            if self._failure is None and not self._has_returned:
+                board.act()
+                sharers = max(1, self._crew.slots - len(self._state.claims))
+                orders = board.claim(seat.name, self._worker, seat.appetite, sharers)
+            if self._ledger.is_recorded:
+                self._ledger.write(None)
+            if orders:
+                self._recruit()
+            else:
+                self._leave(seat)
+            return orders
+        finally:
+            self._lock.release()
+
+    def _interim(self, seat: Seat, report: Report) -> None:
+        with self._lock:
+            self._board.record(seat.name, report)
+            self._act()
+
+    def _acquire(self) -> None:
+        """Never block on the lock: a thread that then gets it must wait for the GIL while holding
+        it, and from there on the threads would take turns at every task."""
+        while not self._lock.acquire(False):
+            time.sleep(0.0001)
+
+    def _act(self) -> None:
+        self._board.act()
+        self._ledger.write(None)
+        self._recruit()
+        if self._state.ending is not None:
+            self._alarm.put(None)
+
+    def _recruit(self) -> None:
+        """Start one more lane if there is work for it. It starts the next, and so on."""
+        if self._lanes < self._crew.slots and not self._is_lane_starting and self._board.has_ready:
+            seat = self._free_seats.pop() if self._free_seats else self._new_seat()
+            start_thread(partial(self._lane, seat))
+            self._lanes += 1
+            self._is_lane_starting = True
+
+    def _leave(self, seat: Seat) -> None:
+        self._lanes -= 1
+        self._free_seats.append(seat)
+        if self._has_returned:
+            self._let_go()
+        elif (
+            self._state.ending
+            or self._failure
+            or self._board.locks
+            or self._board.scheduler.next_due
+        ):
+            self._alarm.put(None)
+
+    def _new_seat(self) -> Seat:
+        crew = self._crew
+        thread = ThreadSlot(self._brief, self.inquiry, crew.executor) if crew.on_threads else None
+        self._seats.append(Seat(str(len(self._seats)), thread, self._open_slot))
+        return self._seats[-1]
+
+    def _open_slot(self) -> "ProcessSlot":
+        from dagexec.backend.slot.child import Launch, task_environment
+        from dagexec.backend.slot.slot import ProcessSlot
+
+        folder = self._brief.settings.folder
+        launch = Launch(
+            task_environment(),
+            [folder, *sys.path] if folder else list(sys.path),
+            Path(folder) if folder else None,
+            hold_open=self._tenure.descriptors,
+        )
+        return ProcessSlot(launch)
+
+    def _patience(self) -> float:
+        locks, due = self._board.locks, self._board.scheduler.next_due
+        longest = _LOCK_POLL_SECONDS if locks and locks.waiting else _WATCH_SECONDS
+        return longest if due is None else max(0.0, min(longest, due - time.time()))
+
+    def _keep_watch(self) -> None:
+        board = self._board
+        self._acquire()
+        try:
+            if self._state.ending is not None:
+                return
+            now, due = time.time(), board.scheduler.next_due
+            if due is not None and due <= now:
+                board.apply(events.Tick())
+            if request := self._ledger.check_in(self._state):
+                board.apply(request)
+            for seat in self._seats:
+                if seat.thread is not None and not seat.is_abandoned:
+                    self._watch_thread(seat, seat.thread)
+            self._observer.watch(self._state, now)
+            self._act()
+            if self.abandoned and self._is_stuck():
+                cause = f"{', '.join(self.abandoned)} did not stop"
+                board.apply(events.StopRequested("timed_out", force=True, cause=cause))
+                self._act()
+        finally:
+            self._lock.release()
+
+    def _watch_thread(self, seat: Seat, thread: ThreadSlot) -> None:
+        order, now = thread.order, time.monotonic()
+        if order is None:
+            return
+        if thread.told is not order:
+            timeout = order.recipe.timeout
+            is_late = timeout is not None and now - thread.since >= timeout
+            if reason := self.reason_to_stop(order) or ("timeout" if is_late else None):
+                thread.tell(order, reason)
+        elif now - thread.told_at >= order.recipe.grace:
+            started = time.time() - (now - thread.since)
+            outcome = events.Outcome(order.task, order.attempt, started, time.time())
+            overrule(outcome, order, thread.reason)
+            if outcome.ending == "done":
+                outcome.ending = "final"  # A retry would run beside it.
+            seat.is_abandoned = True
+            self.abandoned.append(order.id)
+            message = f"task {order.id} has not stopped, and a thread cannot be killed"
+            self._observer.warn("slow", message, self._state.nodes[order.task])
+            self._board.record(seat.name, Report([outcome]))
+
+    def _is_stuck(self) -> bool:
+        """Whether all that is left waits for a slot or a lock of an abandoned thread."""
+        lost = sum(seat.is_abandoned for seat in self._seats)
+        if not lost or lost < self._lanes or self._state.ending is not None:
+            return False
+        return self._board.has_ready or self._board.scheduler.next_due in (
+            None,
+            self._state.deadline,
+        )
+
+    def _wind_up(self) -> None:
+        def is_busy(seat: Seat) -> bool:
+            is_on_thread = seat.thread is not None and seat.thread.order is not None
+            return not is_on_thread and seat not in self._free_seats and seat.process is not None
+
+        while any(map(is_busy, self._seats)):
+            with suppress(Empty):
+                self._alarm.get(timeout=_WATCH_SECONDS)
+        closers = [threading.Thread(target=it.process.close) for it in self._seats if it.process]
+        for closer in closers:
+            closer.start()
+        for closer in closers:
+            closer.join()
+        with self._lock:
+            self._has_returned = True
+            try:
+                if self._failure is None:
+                    self._ledger.check_in(self._state)
+            finally:
+                self._let_go()
+
+    def _let_go(self) -> None:
+        """Free all but what abandoned threads hold. The last of them to return frees the rest."""
+        threads = [seat.thread for seat in self._seats if seat.thread]
+        still_running = [order.task for thread in threads if (order := thread.order)]
+        for thread in threads:
+            if thread.order is None:
+                thread.close_loop()
+        if not still_running:
+            self._tenure.end()
+        elif self._board.locks:
+            self._board.locks.release_all_but([events.WHOLE_RUN, *still_running])
+
+    @contextmanager
+    def _held_state(self) -> Iterator[RunState]:
+        self._acquire()
+        try:
+            yield self._state
+        finally:
+            self._lock.release()
+
+
+class _SeatDesk:
+    def __init__(self, run: LocalRun, seat: Seat) -> None:
+        self.inquiry = run.inquiry
+        self.reason_to_stop = run.reason_to_stop
+        self.report = partial(run._interim, seat)
