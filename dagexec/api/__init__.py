@@ -1,0 +1,1 @@
+"""The Python interface. It picks the backend and the store."""

@@ -1,0 +1,52 @@
+"""A fleet's workers, coordinators and locks, as the command line and the HTTP API list them."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from dagexec.api.why import describe_wait, lock_table
+from dagexec.attempt.result import moment
+from dagexec.store.base import Store
+
+if TYPE_CHECKING:
+    from dagexec.store.redis.presence import Census
+
+
+def worker_reports(census: "Census", lanes: list[str]) -> list[dict[str, Any]]:
+    busy = Counter(lane.partition(".")[0] for lane in lanes)
+    return [
+        {
+            "name": worker.name,
+            "queues": worker.queues,
+            "slots": worker.slots,
+            "busy": busy[worker.id],
+            "label": worker.label,
+            "imports": worker.imports,
+            "allow_shell": worker.allows_shell,
+            "draining": worker.is_draining,
+            "started": moment(worker.started),
+        }
+        for worker in sorted(census.workers, key=lambda worker: worker.name)
+    ]
+
+
+def coordinator_reports(census: "Census") -> list[dict[str, Any]]:
+    return [{"name": it.name, "service": it.is_service} for it in census.coordinators]
+
+
+def lock_reports(store: Store) -> list[dict[str, Any]]:
+    """Holders first, then waiters in the order of the line."""
+    table = lock_table(store)
+    return [
+        {
+            "run": ticket.run,
+            "task": ticket.name or None,
+            "locks": ticket.locks,
+            "shared_locks": ticket.shared_locks,
+            "uses": {pool: weight for pool, (weight, _) in ticket.uses.items()},
+            "state": "held" if ticket.holds else ticket.state,
+            "why": None if ticket.holds else describe_wait(table, ticket),
+        }
+        for ticket in sorted(
+            table.tickets.values(), key=lambda it: (not it.holds, it.place, it.number)
+        )
+    ]

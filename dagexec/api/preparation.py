@@ -1,0 +1,99 @@
+"""From a draft to a checked graph that suits the place where it is to run."""
+
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dagexec.attempt.checks import function_faults
+from dagexec.attempt.functions import name_of
+from dagexec.attempt.sealing import copied, seal, seal_params, snapshot
+from dagexec.errors import Fault
+from dagexec.graph import planning
+from dagexec.graph.draft import Draft
+from dagexec.graph.graph import Graph, building
+
+
+def make_importable(folder: Path | None) -> None:
+    if folder is not None and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+class Choices(Struct, frozen=True):
+    """What the caller chose for one run of a workflow."""
+
+    params: Mapping[str, Any] | None = None
+    only: Collection[str] | None = None
+    overrides: Mapping[str, Any] | None = None
+    """Top-level keys that replace the workflow's own."""
+
+    def for_threads(self, draft: Draft) -> Graph:
+        graph = self._checked(draft, runs_here=True, on_threads=True)
+        graph.tasks = snapshot(graph.tasks)
+        if draft.folder or graph.settings.params:
+            folder = draft.folder and str(draft.folder)
+            graph.settings = replace(
+                graph.settings, params=copied(graph.settings.params), folder=folder
+            )
+        return graph
+
+    def for_this_machine(self, draft: Draft) -> Graph:
+        graph = self._sealed(draft, self._checked(draft, runs_here=True))
+        graph.settings = replace(graph.settings, folder=str(draft.folder or Path.cwd()))
+        return graph
+
+    def for_fleet(self, draft: Draft, *, imports: bool = True) -> Graph:
+        """Functions that cannot be imported here are left for the workers to find."""
+        if imports:
+            return self._sealed(draft, self._checked(draft, runs_here=False))
+        return self._sealed(draft, self._narrowed(draft.compile(self.params, self.overrides)))
+
+    def for_inspection(self, draft: Draft, unimportable: list[Fault]) -> Graph:
+        """As `check` and `plan` see it: params may be missing, and so may modules."""
+
+        def check(graph: Graph) -> list[Fault]:
+            missing: list[Fault] = []
+            return function_faults(graph, missing, unimportable) + missing
+
+        make_importable(draft.folder)
+        graph = draft.compile(self.params, self.overrides, check=check, params_required=False)
+        return self._narrowed(graph)
+
+    def _checked(self, draft: Draft, *, runs_here: bool, on_threads: bool = False) -> Graph:
+        def check(graph: Graph) -> list[Fault]:
+            not_found: list[Fault] = []
+            faults = function_faults(graph, not_found, not_found)
+            faults += _needing_a_process(draft) if on_threads else []
+            return faults + not_found if runs_here else faults
+
+        make_importable(draft.folder)
+        return self._narrowed(draft.compile(self.params, self.overrides, check=check))
+
+    def _narrowed(self, graph: Graph) -> Graph:
+        wanted = [self.only] if isinstance(self.only, str) else self.only
+        return planning.only(graph, wanted) if wanted else graph
+
+    @staticmethod
+    def _sealed(draft: Draft, graph: Graph) -> Graph:
+        faults: list[Fault] = []
+        with building():
+            graph.tasks = seal(graph.tasks, faults)
+        graph.settings = seal_params(graph.settings, faults)
+        draft.refuse(faults)
+        return graph
+
+
+def _needing_a_process(draft: Draft) -> list[Fault]:
+    """A thread cannot have its own `env` or `cwd`, so such a function must be importable."""
+    faults = []
+    for task in draft.first_users():
+        if (task.recipe.env or task.recipe.cwd) and callable(task.recipe.call):
+            try:
+                name_of(task.recipe.call)
+            except ValueError as error:
+                message = f"with env or cwd it needs a process of its own, but {error}"
+                faults.append(Fault(message, ("tasks", task.id, "call")))
+    return faults

@@ -1,0 +1,100 @@
+"""`retry RUN`: taking up a run that has ended, or whose coordinator died."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from dagexec.api import execution
+from dagexec.api.results import RunResult
+from dagexec.coordinator.controls import Controls
+from dagexec.coordinator.local.tenure import Tenure
+from dagexec.coordinator.observer import Hooks, Observer
+from dagexec.errors import UsageError
+from dagexec.schedule.events import Begun, Event, Reopened, Restarted
+from dagexec.schedule.reopening import cleanups_that_ran
+from dagexec.schedule.state import RunState
+from dagexec.store.replica import Replica
+
+if TYPE_CHECKING:
+    from dagexec.coordinator.fleet.coordinator import Coordinator
+    from dagexec.store.redis.store import RedisStore
+    from dagexec.store.sqlite.store import SqliteStore
+
+
+class Request(Struct, frozen=True):
+    start_from: str | Collection[str] = ()
+    keep: bool = False
+    concurrency: int | None = None
+
+    def as_event(self, state: RunState) -> Reopened:
+        """Raises `UsageError` if it is not safe to go on."""
+        names = [self.start_from] if isinstance(self.start_from, str) else list(self.start_from)
+        start_from = [state.find(name).task.id for name in names]
+        if self.concurrency is not None and self.concurrency < 1:
+            raise UsageError("concurrency must be at least 1")
+        has_work = state.counts["failed"] or state.halt
+        if has_work and not (start_from or self.keep) and (cleanups := cleanups_that_ran(state)):
+            raise UsageError(
+                f"the cleanup {', '.join(cleanups[:5])} has run, and may have undone earlier tasks;"
+                " give --from TASK to redo from there, or --keep to trust them"
+            )
+        return Reopened(start_from, self.concurrency)
+
+
+def hand_over(store: "RedisStore", run: str, request: Request, owner: str = "") -> None:
+    """Reopen a run for a coordinator, or with no owner for the service."""
+    replica, answer = Replica(store, run), "changed"
+    while answer == "changed":
+        if store.info(run).is_live:
+            break
+        event = request.as_event(replica.caught_up().scheduler.state)
+        answer = store.reopen(run, event, replica.position, owner)
+    if answer != "reopened":
+        store.info(run)
+        raise UsageError(f"run {run} is still running; cancel it or wait for it first")
+
+
+def carry_out(
+    store: "RedisStore | SqliteStore", run: str, request: Request, hooks: Hooks, controls: Controls
+) -> RunResult:
+    """Retry a run with this process as its coordinator."""
+    if store.is_fleet is False:
+        return _on_this_machine(store, run, request, hooks, controls)
+    from dagexec.coordinator.fleet.driving import drive
+
+    def start(coordinator: "Coordinator") -> None:
+        hand_over(store, run, request, coordinator.id)
+        coordinator.adopt([run])
+
+    state = drive(store, start, Observer(run, hooks), controls)
+    return RunResult(store.info(run), state, partial(store.values, run))
+
+
+def _on_this_machine(
+    store: "SqliteStore", run: str, request: Request, hooks: Hooks, controls: Controls
+) -> RunResult:
+    tenure = Tenure(run, store)
+    tenure.begin()
+    try:
+        replica = Replica(store, run).caught_up()
+        scheduler, state = replica.scheduler, replica.scheduler.state
+        first: list[Event] = [] if state.ending else [Begun(), Restarted()]
+        first.append(request.as_event(state))
+        store.take_stop_request(run)
+        store.update(run, "running", None, state.total, state.total - state.unsettled)
+        slots = request.concurrency or state.concurrency
+        return execution.carry_on_here(
+            store,
+            store.info(run),
+            scheduler,
+            replica.position,
+            tenure,
+            slots,
+            hooks,
+            controls,
+            first,
+        )
+    finally:
+        tenure.end()

@@ -1,0 +1,214 @@
+"""`Workflow`: a graph of tasks, defined in Python or loaded from a file."""
+
+import threading
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from concurrent.futures import Executor
+from os import PathLike
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
+
+from dagexec.api import execution
+from dagexec.api.preparation import Choices
+from dagexec.api.results import RunResult
+from dagexec.coordinator.controls import Controls
+from dagexec.coordinator.observer import Event, Hooks
+from dagexec.errors import Fault, InvalidWorkflow, UsageError
+from dagexec.graph.draft import Draft
+from dagexec.graph.keywords import SingleTaskKeys, TaskKeys, WorkflowKeys
+from dagexec.graph.tasks import Function, Handle
+from dagexec.schedule.events import TaskError
+
+T = TypeVar("T")
+
+Member: TypeAlias = Function | str | Mapping[str, Any]
+
+
+class RunKeys(TypedDict, total=False):
+    params: Mapping[str, Any] | None
+    only: Collection[str] | None
+    broker: str | None
+    executor: Executor | None
+    cancel: threading.Event | None
+    on_progress: Callable[[int, int], object] | None
+    on_event: Callable[[Event], object] | None
+    on_error: Callable[[str, TaskError], str | None] | None
+
+
+class Workflow:
+    """A graph of tasks. Its keywords are the top-level keys of a workflow file.
+
+    Nothing is refused while it is built: `check` and `run` report every fault together.
+    """
+
+    def __init__(self, name: str = "workflow", **keys: Unpack[WorkflowKeys]) -> None:
+        self._draft = Draft({"name": name, **keys})
+        self._last_step: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name!r} of {len(self._draft.tasks):,} tasks>"
+
+    @classmethod
+    def load(cls, source: str | PathLike[str]) -> "Workflow":
+        """Read a YAML or JSON file, or import `path.py:name` or `package.module:name`."""
+        from dagexec.api.loading import load
+
+        return load(source)
+
+    @classmethod
+    def loads(cls, text: str | bytes, filename: str = "workflow.yaml") -> "Workflow":
+        """Read YAML or JSON text. The file name serves for messages and as the default name."""
+        from dagexec.graph.files import read_text
+
+        data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+        return cls._of(read_text(data, filename))
+
+    @classmethod
+    def _of(cls, draft: Draft) -> "Workflow":
+        flow = cls()
+        flow._draft = draft
+        return flow
+
+    @property
+    def name(self) -> str:
+        """The name under which its runs are listed and its durations remembered."""
+        return self._draft.settings.name
+
+    @overload
+    def add(
+        self,
+        task_id: str,
+        call: Callable[..., Coroutine[Any, Any, T]],
+        **keys: Unpack[SingleTaskKeys],
+    ) -> Handle[T]: ...
+    @overload
+    def add(
+        self, task_id: str, call: Callable[..., T], **keys: Unpack[SingleTaskKeys]
+    ) -> Handle[T]: ...
+    @overload
+    def add(
+        self,
+        task_id: str,
+        call: Callable[..., Coroutine[Any, Any, T]],
+        *,
+        for_each: str | Iterable[Any],
+        **keys: Unpack[SingleTaskKeys],
+    ) -> Handle[list[T | None]]: ...
+    @overload
+    def add(
+        self,
+        task_id: str,
+        call: Callable[..., T],
+        *,
+        for_each: str | Iterable[Any],
+        **keys: Unpack[SingleTaskKeys],
+    ) -> Handle[list[T | None]]: ...
+    @overload
+    def add(
+        self, task_id: str, call: str | None = None, **keys: Unpack[TaskKeys]
+    ) -> Handle[Any]: ...
+    def add(self, task_id: str, call: Any = None, **keys: Any) -> Handle[Any]:
+        """Add a task: a function, its `module:function` name, or with `run=` a command.
+
+        The keywords are a task's keys in a workflow file. The handle can stand for the task's id
+        anywhere, and gives `result[handle].value` its type.
+        """
+        self._draft.add_from_python(task_id, call, keys)
+        return Handle(task_id)
+
+    def then(
+        self, task_id: str, call: Function | str | None = None, **keys: Unpack[TaskKeys]
+    ) -> Self:
+        """Add a task that needs the step or group before it."""
+        return self._add_step({task_id: {"call": call, **keys}})
+
+    def parallel(self, members: Mapping[str, Member] | None = None, /, **keywords: Any) -> Self:
+        """Add a group of tasks that each need the step or group before it.
+
+        A member is `id=function` or `id={"call": function, "retry": 1}`. A keyword that is a task
+        option, such as `retry=3`, applies to each member that does not set it itself.
+        """
+        shared = {
+            key: value
+            for key, value in keywords.items()
+            if key in TaskKeys.__annotations__ and not callable(value)
+        }
+        group = {**(members or {}), **{key: keywords[key] for key in keywords if key not in shared}}
+        if not group:
+            raise InvalidWorkflow([Fault("parallel() needs at least one task")])
+        return self._add_step(
+            {
+                task_id: {**shared, **(member if isinstance(member, Mapping) else {"call": member})}
+                for task_id, member in group.items()
+            }
+        )
+
+    def check(self, params: Mapping[str, Any] | None = None) -> None:
+        """Raise `InvalidWorkflow` if `run` would."""
+        Choices(params).for_threads(self._draft)
+
+    def run(
+        self,
+        params: Mapping[str, Any] | None = None,
+        *,
+        only: Collection[str] | None = None,
+        broker: str | None = None,
+        executor: Executor | None = None,
+        cancel: threading.Event | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        on_error: Callable[[str, TaskError], str | None] | None = None,
+    ) -> RunResult:
+        """Run the workflow and return its result, whether or not it succeeded.
+
+        Tasks run on threads of this process; or on `executor`, which is never shut down; or on
+        the fleet at `broker`, with this process as coordinator. `only` names the tasks to run,
+        with their ancestors. Setting `cancel` cancels the run, as Ctrl-C does. `on_error` is told
+        of each final failure, and may answer "continue" or "fail_fast".
+
+        Raises `InvalidWorkflow`, before any task runs.
+        """
+        hooks = Hooks(on_progress, on_event, on_error)
+        return self._run(Choices(params, only), broker, executor, hooks, Controls(cancel))
+
+    async def arun(self, **keys: Unpack[RunKeys]) -> RunResult:
+        """`run`, without blocking the event loop. Cancelling it cancels the run and awaits that."""
+        import asyncio
+
+        choices = Choices(keys.pop("params", None), keys.pop("only", None))
+        where = keys.pop("broker", None), keys.pop("executor", None)
+        controls = Controls(keys.pop("cancel", None))
+        hooks = Hooks(**keys)  # type: ignore[misc]
+        running = asyncio.wrap_future(
+            execution.in_background(lambda: self._run(choices, *where, hooks, controls))
+        )
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            controls.cancel()
+            await asyncio.wait([running])
+            raise
+
+    def _run(
+        self,
+        choices: Choices,
+        broker: str | None,
+        executor: Executor | None,
+        hooks: Hooks,
+        controls: Controls,
+    ) -> RunResult:
+        if broker is not None and executor is not None:
+            raise UsageError("give a broker or an executor, not both")
+        with execution.interruptible(controls):
+            if broker is None:
+                graph = choices.for_threads(self._draft)
+                return execution.run_on_threads(graph, executor, hooks, controls)
+            graph = choices.for_fleet(self._draft)
+            return execution.run_on_fleet(execution.shared_store(broker), graph, hooks, controls)
+
+    def _add_step(self, tasks: dict[str, dict[str, Any]]) -> Self:
+        for task_id, keys in tasks.items():
+            own = keys.get("needs") or ()
+            own = [own] if isinstance(own, str) else list(own)
+            keys["needs"] = [*(it for it in self._last_step if it not in own), *own]
+            self._draft.add_from_python(task_id, keys.pop("call", None), keys)
+        self._last_step = tuple(tasks)
+        return self
