@@ -1,0 +1,51 @@
+"""The `dagexec` command. Each command imports what it needs as it runs, so all start fast."""
+
+import os
+import sys
+
+import typer
+
+from dagexec.cli import fleet, history, inspecting, running
+from dagexec.cli.options import Broker
+from dagexec.cli.output import report_error
+from dagexec.errors import DagexecError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for commands in (inspecting, running, history, fleet):
+    app.add_typer(commands.app)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"dagexec {version('dagexec')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    broker: Broker = None,
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    """Run graphs of dependent tasks, on this machine or on a Celery and Redis fleet."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="dagexec")
+    except DagexecError as error:
+        sys.exit(report_error(error, as_json="--json" in sys.argv))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,54 @@
+"""A plan as text, and a graph as Mermaid or Graphviz source. Ids appear only as quoted labels."""
+
+import re
+
+from dagexec.api.plans import Plan
+from dagexec.cli.output import plural, some
+from dagexec.graph.durations import format_duration
+from dagexec.graph.graph import Graph
+
+_WAVES_SHOWN = 200
+
+
+def text(plan: Plan) -> str:
+    tasks = sum(map(len, plan.waves))
+    lines = [f"{plan.name}: {plural(tasks, 'task')} in {plural(len(plan.waves), 'wave')}"]
+    lines += [f"  wave {n}: {some(wave)}" for n, wave in enumerate(plan.waves[:_WAVES_SHOWN], 1)]
+    if len(plan.waves) > _WAVES_SHOWN:
+        lines.append(f"  and {len(plan.waves) - _WAVES_SHOWN:,} more; --json lists them all")
+    path = plan.critical_path
+    if path:
+        shown = path if len(path) <= 30 else [*path[:20], "...", *path[-5:]]
+        length = f" ({format_duration(plan.critical_seconds)})" if plan.critical_seconds else ""
+        lines.append(f"critical path{length}: {' -> '.join(shown)}")
+    if plan.forecast and plan.slots:
+        unit = format_duration if plan.measured else lambda steps: plural(round(steps), "step")
+        both = ", ".join(f"{unit(length)} {mode}" for mode, length in plan.forecast.items())
+        basis = f"{plan.measured:,} remembered" if plan.measured else "no run yet to give"
+        lines.append(f"forecast on {plural(plan.slots, 'slot')}: {both} ({basis} durations)")
+    return "\n".join(lines)
+
+
+def mermaid(graph: Graph) -> str:
+    def label(task_id: str) -> str:
+        return re.sub(r"[^\w .-]", lambda found: f"#{ord(found[0])};", task_id)
+
+    nodes = [f'  t{index}["{label(task.id)}"]' for index, task in enumerate(graph.tasks)]
+    return "\n".join(["flowchart LR", *nodes, *_edges(graph, "-->")])
+
+
+def dot(graph: Graph) -> str:
+    def label(task_id: str) -> str:
+        return task_id.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+    nodes = [f'  t{index} [label="{label(task.id)}"]' for index, task in enumerate(graph.tasks)]
+    style = ["  rankdir=LR", "  node [shape=box]"]
+    return "\n".join(["digraph {", *style, *nodes, *_edges(graph, "->"), "}"])
+
+
+def _edges(graph: Graph, arrow: str) -> list[str]:
+    return [
+        f"  t{parent} {arrow} t{child}"
+        for child, parents in enumerate(graph.parents)
+        for parent in parents
+    ]

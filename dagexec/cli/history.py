@@ -1,0 +1,137 @@
+"""Commands that read runs: `status`, `logs` and `why`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from dagexec.cli import options
+from dagexec.cli.options import Broker, Json, RunId, TaskId
+from dagexec.cli.output import local_time, print_json, print_table, say, tame
+from dagexec.graph.durations import format_duration
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from dagexec.api.results import RunResult
+    from dagexec.api.run import Output
+
+app = Typer()
+
+Status = Literal[
+    "pending", "running", "interrupted", "succeeded", "failed", "skipped", "cancelled", "timed_out"
+]
+_RUNS_SHOWN = 50
+
+
+@app.command()
+def status(
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Show this run's tasks.")] = None,
+    name: Annotated[str | None, Option(help="Only runs of this workflow.")] = None,
+    wanted: Annotated[Status | None, Option("--status", help="Only such runs or tasks.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, help=f"Runs to list. Default: {_RUNS_SHOWN}; with --json, all.")
+    ] = None,
+    broker: Broker = None,
+    as_json: Json = False,
+) -> None:
+    """List runs, or one run's tasks."""
+    from dagexec.api.report import listing_report
+
+    client = options.client()
+    if run is not None:
+        result = client.get(run).result()
+        if as_json:
+            print(result.to_json())
+        else:
+            _print_tasks(result, wanted)
+        return
+    runs = client.runs(name=name, status=wanted, limit=limit or (None if as_json else _RUNS_SHOWN))
+    if as_json:
+        print_json({"runs": list(map(listing_report, runs))})
+    elif not runs:
+        say("no runs")
+    else:
+        rows = [
+            (it.id, it.name, it.status, f"{it.done}/{it.total}", it.user, local_time(it.created))
+            for it in runs
+        ]
+        print_table(("RUN", "NAME", "STATUS", "DONE", "USER", "STARTED"), rows)
+
+
+@app.command()
+def logs(
+    run: RunId,
+    task: TaskId = None,
+    follow: Annotated[bool, Option("-f", "--follow", help="Go on until it has ended.")] = False,
+    broker: Broker = None,
+    as_json: Json = False,
+) -> None:
+    """Print what tasks have printed."""
+    handle = options.client().get(run)
+    output = handle.output(task, follow=follow)
+    if as_json:
+        pieces = [
+            {
+                "task": it.task or None,
+                "attempt": it.attempt,
+                "text": it.data.decode(errors="replace"),
+            }
+            for it in output
+        ]
+        print_json({"run": handle.id, "logs": pieces})
+    else:
+        _print_output(output, task)
+
+
+@app.command()
+def why(run: RunId, task: TaskId = None, broker: Broker = None, as_json: Json = False) -> None:
+    """Say what each unfinished task is waiting for."""
+    handle = options.client().get(run)
+    reasons = handle.why(task)
+    if as_json:
+        print_json({"run": handle.id, "tasks": reasons})
+    elif reasons:
+        print_table(("TASK", "WHY"), reasons.items())
+    else:
+        print(f"nothing is waiting: {task or 'the run'} has ended")
+
+
+def _print_tasks(result: "RunResult", wanted: str | None) -> None:
+    from dagexec.attempt.result import Facts, facts_of
+    from dagexec.cli.progress import totals
+
+    def row(task: Facts) -> tuple[object, ...]:
+        took = task.started and task.finished and format_duration(task.finished - task.started)
+        because = task.skipped_because and f"because of {task.skipped_because}"
+        note = str(task.error or because or "").partition("\n")[0][:200]
+        worker = f"{task.worker} ({task.label})" if task.label else task.worker
+        return task.id, task.status, task.attempts, took, worker, note
+
+    state = result._state
+    about = [f"run {result.id} of {result.name}: {result.status}", totals(state), result.reason]
+    print(tame("; ".join(filter(None, about))))
+    nodes = [node for node in state.in_order() if wanted in (None, node.status)]
+    header = ("TASK", "STATUS", "ATTEMPTS", "TIME", "WORKER", "NOTE")
+    print_table(header, [row(facts_of(state, node)) for node in nodes])
+
+
+def _print_output(output: "Iterable[Output]", only: str | None) -> None:
+    """Write the bytes as they were, each line led by its task unless that is the one asked for."""
+    out, is_terminal = sys.stdout.buffer, sys.stdout.isatty()
+    source, is_mid_line = None, False
+    for task, attempt, data in output:
+        if is_terminal:
+            data = tame(data.decode(errors="replace")).encode()
+        lead = f"{task} | ".encode() if task and task != only else b""
+        if (task, attempt) != source:
+            out.write(b"\n" * is_mid_line)
+            source, is_mid_line = (task, attempt), False
+            if attempt > 1 and not lead:
+                out.write(f"--- attempt {attempt} ---\n".encode())
+        if attempt > 1 and lead:
+            lead = f"{task} (attempt {attempt}) | ".encode()
+        for line in data.splitlines(keepends=True):
+            out.write(line if is_mid_line else lead + line)
+            is_mid_line = not line.endswith((b"\n", b"\r"))
+        out.flush()

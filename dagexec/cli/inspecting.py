@@ -1,0 +1,82 @@
+"""Commands that read a workflow and run nothing: `check`, `plan` and `schema`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option, Typer
+
+from dagexec.cli import options
+from dagexec.cli.options import Broker, File, Json, Only, Params
+from dagexec.cli.output import plural, print_json, say
+from dagexec.errors import Fault
+
+if TYPE_CHECKING:
+    from dagexec.graph.graph import Graph
+
+app = Typer()
+
+
+@app.command()
+def check(file: File, params: Params = None, broker: Broker = None, as_json: Json = False) -> None:
+    """Validate a workflow, and report every fault."""
+    graph, unchecked = _inspect(file, params, None)
+    tasks, waves = len(graph.tasks), max(graph.waves, default=0)
+    if as_json:
+        counts = {"name": graph.settings.name, "tasks": tasks, "waves": waves}
+        print_json({"ok": True, **counts, "faults": [], "warnings": list(map(str, unchecked))})
+    else:
+        print(f"{file} is valid: {plural(tasks, 'task')} in {plural(waves, 'wave')}")
+
+
+@app.command()
+def plan(
+    file: File,
+    form: Annotated[Literal["text", "mermaid", "dot"], Option("--format")] = "text",
+    slots: Annotated[
+        int | None, Option(metavar="N", min=1, help="Forecast both modes on this many slots.")
+    ] = None,
+    params: Params = None,
+    only: Only = None,
+    broker: Broker = None,
+    as_json: Json = False,
+) -> None:
+    """Show a workflow's waves, critical path and forecast."""
+    from dagexec.api.plans import make_plan
+    from dagexec.cli import diagrams
+
+    graph, _ = _inspect(file, params, only)
+    if form != "text" and not as_json:
+        print(diagrams.mermaid(graph) if form == "mermaid" else diagrams.dot(graph))
+        return
+    made = make_plan(graph, options.client()._store.durations(graph.settings.name), slots)
+    if as_json:
+        print_json(made)
+    else:
+        print(diagrams.text(made))
+
+
+@app.command()
+def schema() -> None:
+    """Print a JSON Schema of workflow files, for editors."""
+    import json
+
+    from dagexec.graph.models import WorkflowModel
+
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    print(json.dumps(dialect | WorkflowModel.model_json_schema(), indent=2))
+
+
+def _inspect(
+    file: str, params: list[str] | None, only: list[str] | None
+) -> tuple["Graph", list[Fault]]:
+    from dagexec.api.workflow import Workflow
+
+    unchecked: list[Fault] = []
+    with redirect_stdout(sys.stderr):  # Importing a user's modules may print.
+        draft = Workflow.load(file)._draft
+        graph = options.choices(params, only).for_inspection(draft, unchecked)
+    unchecked = draft.locate(unchecked) if unchecked else []
+    for fault in unchecked[:10]:
+        say(f"warning: {fault} (so its signature was not checked)")
+    return graph, unchecked

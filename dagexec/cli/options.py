@@ -1,0 +1,75 @@
+"""Arguments and options that several commands share."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from dagexec.errors import UsageError
+
+if TYPE_CHECKING:
+    from dagexec.api.client import Client
+    from dagexec.api.preparation import Choices
+
+
+def _choose_broker(url: str | None) -> None:
+    """`--broker` means the same before and after the command, and the same as the variable."""
+    if url is not None:
+        if not url.strip():
+            raise UsageError("--broker is empty; leave it out to run on this machine")
+        os.environ["DAGEXEC_BROKER"] = url
+
+
+Broker = Annotated[
+    str | None,
+    Option(
+        "--broker",
+        metavar="URL",
+        callback=_choose_broker,
+        help="The fleet's Redis. Default: DAGEXEC_BROKER, or else this machine.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+File = Annotated[
+    str, Argument(metavar="FILE", help="A YAML or JSON file, path.py:name or package.module:name.")
+]
+RunId = Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or 'last'.")]
+TaskId = Annotated[str | None, Argument(metavar="[TASK]", help="Only this task and its members.")]
+Params = Annotated[
+    list[str] | None, Option("-p", "--param", metavar="NAME=VALUE", help="Set a param.")
+]
+Only = Annotated[
+    list[str] | None, Option("--only", metavar="TASK", help="Only this task and its ancestors.")
+]
+Jobs = Annotated[
+    int | None, Option("-j", "--concurrency", metavar="N", min=1, help="Tasks at once.")
+]
+ModeChoice = Annotated[Literal["waves", "eager"] | None, Option("--mode", help="When tasks start.")]
+OnFailure = Annotated[
+    Literal["continue", "fail_fast"] | None, Option("--on-failure", help="What a failure stops.")
+]
+Timeout = Annotated[
+    str | None, Option("--timeout", metavar="DURATION", help="A limit for the whole run.")
+]
+LogFormat = Annotated[
+    Literal["text", "json"] | None,
+    Option("--log-format", help="Default: text on a terminal, otherwise JSON."),
+]
+
+
+def choices(params: list[str] | None, only: list[str] | None, **overrides: object) -> "Choices":
+    """What the options of `run` ask for."""
+    from dagexec.api.preparation import Choices
+
+    given = {}
+    for pair in params or ():
+        name, equals, given[name] = pair.partition("=")
+        if not equals:
+            raise UsageError(f"-p takes NAME=VALUE, and {name!r} has no '='")
+    return Choices(given, only, {key: it for key, it in overrides.items() if it is not None})
+
+
+def client() -> "Client":
+    from dagexec.api.client import Client
+
+    return Client()
