@@ -1,0 +1,1 @@
+"""Real fleets on one machine: for tests, for `dagexec dev` and for `dagexec drill`."""

@@ -1,0 +1,120 @@
+"""Workers and coordinators as child processes, in a namespace of their own."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from dagexec.api.client import Client
+from dagexec.errors import DagexecError, StoreUnavailable
+from dagexec.store.redis.store import RedisStore
+from dagexec.testing.waiting import wait_until
+
+Process = subprocess.Popen[bytes]
+
+
+class LocalFleet:
+    """Starts real `dagexec` processes, and on leaving stops them and removes its keys.
+
+    Each writes its log to a file in `logs`, or without that to this process's stderr.
+    """
+
+    def __init__(
+        self,
+        broker: str,
+        *,
+        namespace: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        logs: Path | None = None,
+    ) -> None:
+        self.broker = broker
+        self.namespace = namespace or f"scratch-{os.urandom(6).hex()}"
+        self.env = {"DAGEXEC_BROKER": broker, "DAGEXEC_NAMESPACE": self.namespace, **(env or {})}
+        """What a process needs in its environment to be part of this fleet."""
+        self.client = Client(broker, namespace=self.namespace)
+        self.store = RedisStore(broker, self.namespace)
+        self.processes: list[Process] = []
+        self._cwd, self._logs = cwd, logs
+        self._log_files: dict[int, Path] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self, *arguments: str, env: Mapping[str, str] | None = None) -> Process:
+        """Start any `dagexec` command, as the leader of a new session."""
+        log = self._logs / f"{len(self.processes)}-{arguments[0]}.log" if self._logs else None
+        if log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") if log else open(os.dup(2), "wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "dagexec", *arguments],
+                cwd=self._cwd,
+                env={**os.environ, **self.env, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.processes.append(process)
+        if log:
+            self._log_files[process.pid] = log
+        return process
+
+    def start_worker(
+        self,
+        *arguments: str,
+        slots: int = 2,
+        imports: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        """Start a worker with further arguments, and return once it has joined."""
+        packages = [word for name in imports for word in ("--import", name)]
+        return self._joined(self.start("worker", "-c", str(slots), *packages, *arguments, env=env))
+
+    def start_coordinator(self) -> Process:
+        return self._joined(self.start("coordinator"))
+
+    def log(self, process: Process) -> str:
+        file = self._log_files.get(process.pid)
+        return file.read_text(errors="replace") if file else ""
+
+    def close(self) -> None:
+        """Stop every process, killing the tasks that they run, and delete the namespace's keys."""
+        living = [process for process in self.processes if process.poll() is None]
+        for process in living:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        for process in living:
+            process.wait()
+        with suppress(StoreUnavailable):
+            self._delete_keys()
+        self.client.close()
+        self.store.close()
+
+    def _delete_keys(self) -> None:
+        link, cursor = self.store.link, None
+        while cursor != b"0":
+            cursor, keys = link.call(
+                "SCAN", cursor or 0, "MATCH", link.key.prefix + "*", "COUNT", 5000
+            )
+            if keys:
+                link.call("UNLINK", *keys)
+
+    def _joined(self, process: Process) -> Process:
+        def has_joined() -> bool:
+            if process.poll() is not None:
+                raise DagexecError(f"exited with status {process.returncode}: {self.log(process)}")
+            census = self.store.presence.census()
+            names = [it.name for it in census.workers] + [it.name for it in census.coordinators]
+            return any(name.endswith(f":{process.pid}") for name in names)
+
+        wait_until(has_joined, "a process to join the fleet")
+        return process

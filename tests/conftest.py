@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from dagexec.testing.fleet import LocalFleet
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """No test sees the history or the fleet of whoever runs it."""
+    monkeypatch.setenv("DAGEXEC_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("DAGEXEC_BROKER", raising=False)
+    monkeypatch.delenv("DAGEXEC_NAMESPACE", raising=False)
+
+
+@pytest.fixture
+def fleet(dagexec_redis, tmp_path, monkeypatch):
+    """A fleet with no process yet. Its workers can import `tests`."""
+    with LocalFleet(dagexec_redis, cwd=ROOT, logs=tmp_path / "logs") as fleet:
+        monkeypatch.setenv("DAGEXEC_NAMESPACE", fleet.namespace)
+        yield fleet
