@@ -3,13 +3,14 @@
 from celery import Celery
 from kombu import Exchange, Queue
 
-from dagexec.backend.fleet.overrides import ChordBackend, Transport
+from dagexec.backend.fleet.chords import ChordBackend
+from dagexec.backend.fleet.overrides import Transport
 from dagexec.store.redis.link import Link
 
 LANE = "dagexec.lane"
 GATHER = "dagexec.gather"
 
-# `Transport` connects by the `address` option, so Celery never holds a password to log.
+# `Transport` connects by the `link` option, so Celery never holds a password to log.
 _BROKER = "redis://dagexec"
 
 
@@ -25,7 +26,7 @@ def make_app(link: Link, queues: tuple[str, ...] = ()) -> Celery:
     app.config_from_object({})
     app.conf.update(
         broker_transport_options={
-            "address": link.address,
+            "link": link,
             # Leases cover lost messages, and redelivery would only add duplicates.
             "ack_emulation": False,
             "priority_steps": [0],
@@ -34,8 +35,6 @@ def make_app(link: Link, queues: tuple[str, ...] = ()) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,
-        result_backend_transport_options={"global_keyprefix": link.key("chords")},
-        result_expires=86400,
         task_ignore_result=True,
         task_publish_retry=False,
         task_queues=[celery_queue(link, name) for name in queues or ("default",)],

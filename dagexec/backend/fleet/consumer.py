@@ -62,7 +62,7 @@ def consume(
         signal.signal(signal.SIGTERM, draining.set)  # Some supervisors signal every process.
         lanes[0].serve(run, queue, sent_at)
 
-    def gather(run: str) -> None:
+    def gather(run: str, members: int) -> None:
         persist(partial(store.link.run, "gather", run))
 
     def stop(*_: object) -> None:

@@ -2,14 +2,24 @@
 
 import threading
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import redis
-from celery import chord, group, signature
+from celery import chord, group
+from celery.canvas import Signature
 from kombu.exceptions import KombuError
 
 from dagexec.backend.fleet.app import GATHER, LANE, celery_queue, make_app
 from dagexec.errors import StoreUnavailable
-from dagexec.store.redis.link import Link
+from dagexec.store.redis.link import Command, Link
+
+
+class LaneGroup(NamedTuple):
+    """So many lanes of a run for each queue, to go as one group."""
+
+    run: str
+    counts: Mapping[str, int]
+    is_chord: bool
 
 
 class Dispatcher:
@@ -19,40 +29,41 @@ class Dispatcher:
         self._link = link
         self._app = make_app(link)
         self._lock = threading.Lock()
-        self._producer = None
+        self._outbox: list[Command] = []
         for name in (LANE, GATHER):
             self._app.task(name=name, shared=False, lazy=False)(_runs_on_a_worker)
+        self._app.conf.broker_transport_options |= {"outbox": self._outbox, "max_retries": 0}
 
-    def send(self, run: str, lanes: Mapping[str, int], now: float, *, gathered: bool) -> None:
-        """Send so many lanes to each queue as one group; if `gathered`, as a chord's header."""
-        app = self._app
+    def send(self, groups: list[LaneGroup], now: float) -> None:
         with self._lock:
-            for queue in lanes:
-                if self._link.key("messages", queue) not in app.amqp.queues:
-                    app.amqp.queues.add(celery_queue(self._link, queue))
-            members = [
-                self._call(LANE, queue, run, queue, now)
-                for queue, count in lanes.items()
-                for _ in range(count)
-            ]
             try:
-                producer = self._producer = self._producer or app.amqp.Producer(
-                    app.connection_for_write(transport_options={"max_retries": 0}),
-                    auto_declare=False,
-                )
-                if gathered:
-                    callback = self._call(GATHER, next(iter(lanes)), run)
-                    chord(group(members, app=app), callback, app=app).apply_async(producer=producer)
-                else:
-                    for member in members:
-                        member.apply_async(producer=producer)
+                for lanes in groups:
+                    self._publish(lanes, now)
+                self._link.send(self._outbox)
             except (redis.RedisError, KombuError, OSError) as error:
-                self._producer = None
                 raise StoreUnavailable(f"cannot send to {self._link.address}: {error}") from None
+            finally:
+                self._outbox.clear()
 
-    def _call(self, task: str, queue: str, *arguments: object) -> signature:
-        options = {"queue": self._link.key("messages", queue)}
-        return signature(task, arguments, options=options, immutable=True, app=self._app)
+    def _publish(self, lanes: LaneGroup, now: float) -> None:
+        app, run = self._app, lanes.run
+        members = [
+            self._call(LANE, queue, run, queue, now)
+            for queue, count in lanes.counts.items()
+            for _ in range(count)
+        ]
+        if lanes.is_chord:
+            callback = self._call(GATHER, next(iter(lanes.counts)), run, len(members))
+            chord(group(members, app=app), callback, app=app).apply_async()
+        else:
+            for member in members:
+                member.apply_async()
+
+    def _call(self, task: str, queue: str, *arguments: object) -> Signature:
+        name, queues = self._link.key("messages", queue), self._app.amqp.queues
+        if name not in queues:
+            queues.add(celery_queue(self._link, queue))
+        return Signature(task, arguments, options={"queue": name}, immutable=True, app=self._app)
 
 
 def _runs_on_a_worker(*_: object) -> None:

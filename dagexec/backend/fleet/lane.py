@@ -13,10 +13,10 @@ from dagexec.attempt.inquiry import StateInquiry
 from dagexec.backend.appetite import Appetite
 from dagexec.backend.desk import Reason, must_stop
 from dagexec.backend.slot.slot import ProcessSlot
-from dagexec.errors import NewerFormat, StoreUnavailable
+from dagexec.errors import NewerFormat, StoreUnavailable, UnknownRun
 from dagexec.schedule.commands import Order
 from dagexec.store.records import Report
-from dagexec.store.redis.claiming import Claiming, Wish
+from dagexec.store.redis.claiming import Claiming, Wish, read_brief
 from dagexec.store.redis.presence import WorkerInfo
 from dagexec.store.redis.store import RedisStore
 from dagexec.store.replica import Replica
@@ -59,6 +59,7 @@ class Lanes:
         self.store, self.worker, self.slot, self.lease = store, worker, slot, lease
         self.is_draining = is_draining
         self.appetite = lru_cache(maxsize=32)(lambda run: Appetite())
+        self.brief = lru_cache(maxsize=32)(partial(read_brief, store.link))
         self.replica = lru_cache(maxsize=2)(partial(Replica, store))
         self._numbers = count()
         self._current: _Lane | None = None
@@ -66,12 +67,12 @@ class Lanes:
 
     def serve(self, run: str, queue: str, sent_at: float) -> None:
         name = f"{self.worker.id}.{os.getpid()}.{next(self._numbers)}"
-        claiming = Claiming(self.store.link, run, queue, name, self.worker, self.lease)
+        claiming = Claiming(self.store.link, run, queue, sent_at, name, self.worker, self.lease)
         self._current = _Lane(self, claiming, run, queue)
         try:
-            self._current.serve(sent_at)
-        except NewerFormat as error:
-            log.error("%s", error)
+            self._current.serve()
+        except (NewerFormat, UnknownRun) as error:
+            log.warning("%s", error)
         except Exception:
             log.exception("a lane of run %s broke", run)
             persist(partial(self.store.presence.revoke, name, is_dead=True))
@@ -109,11 +110,9 @@ class _Lane:
         self._rest = 0.0
         """How long to stay out of the way, after handing back what this worker cannot run."""
 
-    def serve(self, sent_at: float) -> None:
+    def serve(self) -> None:
         lanes = self._lanes
-        brief = persist(partial(self.claiming.start, sent_at))
-        if brief is None:
-            return
+        brief = persist(partial(lanes.brief, self._run))
         appetite = lanes.appetite(self._run)
         began = idle_since = time.monotonic()
         report, wait = None, 0.0

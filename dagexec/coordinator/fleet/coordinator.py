@@ -4,7 +4,6 @@ It keeps nothing that Redis does not. After any failure to reach Redis it forget
 adopts them afresh, as another coordinator would, so there is one way to recover and not two.
 """
 
-import heapq
 import logging
 import secrets
 import socket
@@ -14,7 +13,8 @@ from functools import cache, lru_cache
 from os import getpid
 
 from dagexec import settings
-from dagexec.backend.fleet.dispatch import Dispatcher
+from dagexec.backend.fleet.dispatch import Dispatcher, LaneGroup
+from dagexec.coordinator.fleet.alarms import Alarms
 from dagexec.coordinator.fleet.heartbeat import Heartbeat
 from dagexec.coordinator.fleet.locking import FleetLocks
 from dagexec.coordinator.fleet.run import FleetRun
@@ -22,9 +22,8 @@ from dagexec.coordinator.observer import Hooks, Observer
 from dagexec.coordinator.tally import Tally, remember_durations
 from dagexec.errors import StoreUnavailable
 from dagexec.graph.graph import Graph
-from dagexec.schedule.events import Gathered, Tick
 from dagexec.store.records import RunInfo, decode_graph
-from dagexec.store.redis.owning import Adoption, Load, Owning
+from dagexec.store.redis.owning import Adoption, Owning
 from dagexec.store.redis.presence import CoordinatorInfo, Presence
 from dagexec.store.redis.store import RedisStore, info_from
 from dagexec.store.redis.tickets import RedisTickets
@@ -32,10 +31,7 @@ from dagexec.store.redis.tickets import RedisTickets
 log = logging.getLogger("dagexec.coordinator")
 
 _ROUND_SECONDS = 0.2
-_GATHER_SECONDS = (0.1, 2.0)
-"""How long to wait for a chord callback whose queue has no free slot, and one that has."""
 _ADOPTED_AT_ONCE = 100
-_REDIS_TIMER_SECONDS = 0.11  # An idle Redis ends a blocking command up to this much late.
 
 
 @lru_cache(maxsize=8)
@@ -61,11 +57,10 @@ class Coordinator:
         self._tally = Tally()
         self._locks: FleetLocks | None = None
         self._to_commit: set[FleetRun] = set()
-        self._alarms: list[tuple[float, str]] = []
+        self._alarms = Alarms(self.runs, store.presence.queue)
         self._too_new: set[str] = set()
         self._has_orphans = is_service
         self._outage_since: float | None = None
-        self._was_quiet = True
         self._next_round = self._clock_offset = 0.0
         self._take_census()
 
@@ -115,7 +110,7 @@ class Coordinator:
 
     def _hold(self, info: RunInfo, graph: Graph) -> FleetRun:
         observer = self.observers.get(info.id) or Observer(info.id, Hooks())
-        durations = self._store.durations(info.name) if len(graph.tasks) else {}
+        durations = self._store.durations(info.name)
         run = self.runs[info.id] = FleetRun(info, graph, durations, observer)
         self._to_commit.add(run)
         return run
@@ -162,19 +157,9 @@ class Coordinator:
             log.warning("%s; waiting for it", error)
 
     def _read_news(self, patience: float) -> None:
-        wait = min(patience, self._next_round - time.monotonic())
-        if self._has_orphans:
-            wait = 0.0
-        elif (
-            self._alarms
-            and (left := self._alarms[0][0] - self._now()) < wait + _REDIS_TIMER_SECONDS
-        ):
-            wait = min(wait, left - _REDIS_TIMER_SECONDS)
-            if wait <= 0 and left > 0 and self._was_quiet:
-                time.sleep(min(left, 0.001))
-        news = self._owning.wait(wait)
+        wait = 0.0 if self._has_orphans else min(patience, self._next_round - time.monotonic())
+        news = self._owning.wait(self._alarms.pause_before_next(wait, self._now()))
         self._clock_offset = news.now - time.monotonic()
-        self._was_quiet = not news.journals
         for run_id, records in news.journals:
             if run := self.runs.get(run_id):
                 self._to_commit.add(run)
@@ -188,10 +173,8 @@ class Coordinator:
             self.adopt([run for run in oldest if run not in self._too_new])
         if self._locks:
             self._locks.grant(news.tickets_version)
-        while self._alarms and self._alarms[0][0] <= news.now:
-            due, run_id = heapq.heappop(self._alarms)
-            if (run := self.runs.get(run_id)) and run.alarm == due:
-                self._on_alarm(run, news.now)
+        for run, event in self._alarms.due(news.now, is_quiet=not news.journals):
+            self._owning.post(run, event)
         if time.monotonic() >= self._next_round:
             self._make_rounds()
 
@@ -208,6 +191,7 @@ class Coordinator:
                 self._owning.post(run.id, halt)
             if commit.tickets:
                 self._use_locks().grant_soon()
+        groups, now = [], self._now()
         for run, loads in zip(runs, self._owning.commit(commits), strict=True):
             if loads is None:
                 log.warning("run %s is no longer this coordinator's", run.id)
@@ -215,13 +199,11 @@ class Coordinator:
             elif run.state.ending is not None:
                 self._retire(run)
             else:
-                self._top_up(run, loads)
-                self._set_alarm(run)
-
-    def _top_up(self, run: FleetRun, loads: list[Load]) -> None:
-        now = self._now()
-        if lanes := run.top_up.shortfall(loads, self._slots, now):
-            self._dispatcher.send(run.id, lanes, now, gathered=run.state.settings.mode == "waves")
+                self._alarms.set(run)
+                if counts := run.top_up.shortfall(loads, self._slots, now):
+                    groups.append(LaneGroup(run.id, counts, run.state.settings.mode == "waves"))
+        if groups:
+            self._dispatcher.send(groups, now)
 
     def _retire(self, run: FleetRun) -> None:
         self._drop(run.id)
@@ -237,31 +219,6 @@ class Coordinator:
             tickets = RedisTickets(self._store.link, self.id)
             self._locks = FleetLocks(tickets, self._owning, self.runs, self._tally, self._lease)
         return self._locks
-
-    def _set_alarm(self, run: FleetRun) -> None:
-        gathering, due = run.state.gathering_since, run.scheduler.next_due
-        if gathering is not None:
-            due = min(due or float("inf"), max(gathering, self._now()) + _GATHER_SECONDS[0])
-        if due is not None and (run.alarm is None or due < run.alarm):
-            run.alarm = due
-            heapq.heappush(self._alarms, (due, run.id))
-
-    def _on_alarm(self, run: FleetRun, now: float) -> None:
-        """What is posted here comes back as news, and the commit that follows sets the next."""
-        run.alarm = None
-        gathering, due = run.state.gathering_since, run.scheduler.next_due
-        if due is not None and due <= now:
-            self._owning.post(run.id, Tick())
-        elif gathering is not None and (
-            now - gathering >= _GATHER_SECONDS[1]
-            or (
-                now - gathering >= _GATHER_SECONDS[0]
-                and any(self._store.presence.queue(queue).messages for queue in run.top_up.loads)
-            )
-        ):
-            self._owning.post(run.id, Gathered("coordinator"))
-        else:
-            self._set_alarm(run)
 
     def _take_census(self) -> None:
         self._census = self._store.presence.census()

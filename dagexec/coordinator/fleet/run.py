@@ -32,7 +32,7 @@ class FleetRun:
         self.top_up = TopUp()
         self.stalls = Stalls(observer)
         self.alarm: float | None = None
-        """The time for which the coordinator has set an alarm."""
+        """The time for which the coordinator has set a `Tick`."""
         self._consults = info.consults
         self._score = Ranking(self.state, durations).score
         self._position = 0

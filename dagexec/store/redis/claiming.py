@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from dagexec.attempt.host import Brief
+from dagexec.errors import UnknownRun
 from dagexec.graph import limits
 from dagexec.schedule.commands import Order
 from dagexec.schedule.events import Reported
@@ -21,31 +22,34 @@ _CUT_MARK = pack(RUN_LOG_CUT)
 _NOTHING = Report()
 
 
+def read_brief(link: Link, run: str) -> Brief:
+    """Raises `UnknownRun` if the run is gone, and `NewerFormat` if it cannot be served."""
+    found, brief = link.call("HMGET", link.key("run", run), "format", "brief")
+    if brief is None:
+        raise UnknownRun(f"there is no run {run}")
+    check_format(int(found), f"run {run}")
+    return msgspec.msgpack.decode(brief, type=Brief)
+
+
 class Claiming:
     """One lane's side of `lua/exchange.lua`. A call that fails can be made again as it was."""
 
     def __init__(
-        self, link: Link, run: str, queue: str, lane: str, worker: WorkerInfo, lease: float
+        self,
+        link: Link,
+        run: str,
+        queue: str,
+        sent_at: float,
+        lane: str,
+        worker: WorkerInfo,
+        lease: float,
     ) -> None:
         self._link = link
         self._run, self._queue, self._lane = run, queue, lane
         self._worker = worker
         self._lease = lease
+        self._sent_at = sent_at
         self._turn = 1
-
-    def start(self, sent_at: float) -> Brief | None:
-        """Note that a lane has left the queue, and return its run's brief if the run exists."""
-        key = self._link.key
-        (found, brief), _ = self._link.send(
-            [
-                ("HMGET", key("run", self._run), "format", "brief"),
-                ("HSET", key("heads"), self._queue, sent_at),
-            ]
-        )
-        if brief is None:
-            return None
-        check_format(int(found), f"run {self._run}")
-        return msgspec.msgpack.decode(brief, type=Brief)
 
     def exchange(
         self,
@@ -72,6 +76,8 @@ class Claiming:
                 *(len(worker.queues), *worker.queues),
             )
         ]
+        if self._turn == 1:
+            commands.insert(0, ("HSET", self._link.key("heads"), self._queue, self._sent_at))
         if wait:
             commands.insert(0, ("BLPOP", self._link.key("wake", self._run, self._queue), wait))
         answer, *rest = self._link.send(commands)[-1]

@@ -23,10 +23,10 @@ TEMPLATES = {
     "ready": "run:{}:ready:{}",  # sorted set: orders on a queue, by rank
     "wake": "run:{}:wake:{}",  # list on which a queue's idle lanes block
     "declined": "run:{}:declined",  # hash: which worker could not run what, and how often
+    "chords": "run:{}:chords",  # hash: which lanes of its unfinished chords have ended
     "run_tickets": "run:{}:tickets",  # set of ticket ids
     # Lanes and workers
     "messages": "lanes:{}",  # list: Celery's queue
-    "chords": "chords:",  # the prefix of Celery's own keys
     "heads": "heads",  # hash: for a queue, when its latest started lane was sent
     "lane": "lane:{}",  # hash: see lua/exchange.lua
     "leases": "leases",  # sorted set: lanes, by when their lease ends

@@ -62,11 +62,5 @@ for _, queue in ipairs(queues) do
   table.insert(loads, {queue, claimable, busy, opened, closed})
 end
 
-if has_finished then
-  redis.call('HSET', key.run(run), 'owner', '')
-  redis.call('SREM', key.owned(me), run)
-  redis.call('DEL', key.queues(run), key.declined(run))
-  redis.call('ZADD', key.expiring(), NOW + keep_for, run)
-  for_kept_keys(run, 'EXPIRE', keep_for)
-end
+if has_finished then retire(run, me, keep_for) end
 return loads

@@ -59,7 +59,9 @@ local function take_orders()
   if most > 1 and may_batch(orders[1]) then
     local f = redis.call('HMGET', key.run(run), 'width:' .. queue, 'busy:' .. queue)
     local sharers = math.max(1, (f[1] or 1) - (f[2] or 0) + 1)
-    local share = math.min(most, math.ceil(redis.call('ZCARD', ready) / sharers))
+    -- Less than a quarter of a batch is done sooner here than by waking another lane for it.
+    local fair = math.max(math.ceil(redis.call('ZCARD', ready) / sharers), math.floor(most / 4))
+    local share = math.min(most, fair)
     for _, order in ipairs(share > 1 and redis.call('ZRANGE', ready, 1, share - 1) or {}) do
       if not may_batch(order) then break end
       table.insert(orders, order)

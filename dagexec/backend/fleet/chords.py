@@ -1,0 +1,33 @@
+"""The result backend, whose one job is to call a chord's callback when its lanes have ended.
+
+Celery's Redis backend would skip the callback if a lane was killed, take eight round trips a
+chord, and leak a subscription for each member. Outcomes are in the journal, so none is kept here.
+"""
+
+import logging
+from typing import Any
+
+from celery import signature
+from celery.backends.base import BaseBackend
+
+log = logging.getLogger("dagexec.worker")
+
+
+class ChordBackend(BaseBackend):  # type: ignore[misc]
+    """All-settled: a lane counts whether it returned, raised or died."""
+
+    def apply_chord(self, *_: Any, **__: Any) -> None:
+        """Nothing to prepare: each member carries the callback, and that the number of members."""
+
+    def store_result(self, *_: Any, **__: Any) -> None:
+        """Nobody waits for a result."""
+
+    def on_chord_part_return(self, request: Any, *_: Any, **__: Any) -> None:
+        callback = signature(request.chord, app=self.app)
+        run, members = callback.args
+        link = self.app.conf.broker_transport_options["link"]
+        try:
+            if members == 1 or link.run("join", run, request.group, request.group_index, members):
+                callback.apply_async()
+        except Exception as error:  # The coordinator settles a wave whose callback is lost.
+            log.warning("the chord callback of run %s was not sent: %s", run, error)
