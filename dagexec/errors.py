@@ -51,6 +51,13 @@ class StoreUnavailable(DagexecError):
     """The broker or the local history cannot be reached, read or written."""
 
 
+class RunVanished(StoreUnavailable):
+    """A run was removed from the store while it was being coordinated or waited for."""
+
+    def __init__(self, run: str) -> None:
+        super().__init__(f"run {run} is gone from the store: was Redis flushed, or its data lost?")
+
+
 class UnreadableRun(DagexecError):
     """A stored run is damaged."""
 

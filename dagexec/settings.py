@@ -12,10 +12,19 @@ PRIVATE_VARIABLES = ("DAGEXEC_BROKER", "DAGEXEC_TOKENS")
 
 
 def broker() -> str | None:
-    """The fleet's URL, or None to stay on this machine."""
+    """The fleet's URL, given directly or in a file; or None to stay on this machine."""
     url = os.environ.get("DAGEXEC_BROKER")
     if url is not None and not url.strip():
         raise UsageError("DAGEXEC_BROKER is set but empty; unset it to run on this machine")
+    if url is not None or "DAGEXEC_BROKER_FILE" not in os.environ:
+        return url
+    path = os.environ["DAGEXEC_BROKER_FILE"]
+    try:
+        url = Path(path).read_text(encoding="utf-8-sig").strip()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"DAGEXEC_BROKER_FILE: cannot read {path!r}: {error}") from None
+    if not url:
+        raise UsageError(f"DAGEXEC_BROKER_FILE: {path!r} is empty")
     return url
 
 

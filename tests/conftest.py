@@ -19,8 +19,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def own_home(tmp_path, monkeypatch):
     """No test sees the history or the fleet of whoever runs it."""
     monkeypatch.setenv("DAGEXEC_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("DAGEXEC_BROKER", raising=False)
-    monkeypatch.delenv("DAGEXEC_NAMESPACE", raising=False)
+    for variable in ("DAGEXEC_BROKER", "DAGEXEC_BROKER_FILE", "DAGEXEC_NAMESPACE"):
+        monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture

@@ -66,8 +66,9 @@ class Client:
         Takes `cancel`, `on_progress`, `on_event` and `on_error` as `Workflow.run` does.
         """
         controls = Controls(hooks.pop("cancel", None))
+        graph = self._prepare(flow, Choices(params, only))
         with execution.interruptible(controls):
-            return self._run(flow, Choices(params, only), Hooks(**hooks), controls)
+            return self._coordinate(graph, Hooks(**hooks), controls)
 
     def submit(
         self,
@@ -143,13 +144,18 @@ class Client:
             raise UsageError(f"{purpose} needs a fleet; give --broker URL or set DAGEXEC_BROKER")
         return self._store
 
-    def _run(self, flow: Workflow, choices: Choices, hooks: Hooks, controls: Controls) -> RunResult:
+    def _prepare(self, flow: Workflow, choices: Choices) -> Graph:
+        prepare = choices.for_fleet if self._store.is_fleet else choices.for_this_machine
+        return prepare(flow._draft)
+
+    def _coordinate(self, graph: Graph, hooks: Hooks, controls: Controls) -> RunResult:
         store = self._store
         if store.is_fleet is True:
-            graph = choices.for_fleet(flow._draft)
             return execution.run_on_fleet(store, graph, hooks, controls, self._user)
-        graph = choices.for_this_machine(flow._draft)
         return execution.run_on_this_machine(store, graph, hooks, controls, self._user)
+
+    def _run(self, flow: Workflow, choices: Choices, hooks: Hooks, controls: Controls) -> RunResult:
+        return self._coordinate(self._prepare(flow, choices), hooks, controls)
 
     def _submit(self, graph: Graph, key: str | None, user: str | None = None) -> Run:
         store = self._fleet("submitting")

@@ -113,9 +113,7 @@ class Run:
             )
             node = self._awaited(replica, task, is_over)
             is_over |= node is not None and node.settled
-            only = (
-                node.index if node and node.family is None and node.settled and not start else None
-            )
+            only = node.index if node and node.family is None and is_over else None
             while task is None or node is not None:
                 chunks, start = self._store.logs(self.id, only, start)
                 if not chunks:

@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from dagexec.coordinator.observer import Hooks, Observer, WarningKind
-from dagexec.errors import StoreUnavailable, UnreadableRun, UsageError
+from dagexec.errors import RunVanished, StoreUnavailable, UnknownRun, UnreadableRun, UsageError
 from dagexec.schedule.commands import queue_of
 from dagexec.schedule.state import RunState
 from dagexec.store.replica import Replica
@@ -39,6 +39,8 @@ def wait_for(
             if store.is_fleet is True and now - checked > 0.5:
                 checked = now
                 concerns.note(_fleet_concerns(store, state, info.is_live), now)
+        except UnknownRun:
+            raise RunVanished(run) from None
         except StoreUnavailable as error:
             concerns.note({f"{error}; waiting for it": "outage"}, now)
         if timeout is not None and now - began >= timeout:

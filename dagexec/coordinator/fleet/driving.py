@@ -3,12 +3,12 @@
 import logging
 import signal
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from dagexec.coordinator.controls import Controls
 from dagexec.coordinator.fleet.coordinator import Coordinator
 from dagexec.coordinator.observer import Observer
-from dagexec.errors import StoreUnavailable
+from dagexec.errors import RunVanished, StoreUnavailable, UnknownRun
 from dagexec.schedule.state import RunState
 from dagexec.store.redis.store import RedisStore
 from dagexec.store.replica import Replica
@@ -38,12 +38,16 @@ def drive(
             if run in coordinator.runs or run in coordinator.ended or coordinator.is_cut_off:
                 continue
             # A service took it while this process was paused or cut off.
-            with suppress(StoreUnavailable):
+            try:
                 if store.info(run).finished is not None:
                     replica = Replica(store, run).caught_up()
                     observer.tell(replica.scheduler.state, replica.scheduler.take_commands())
                     return replica.scheduler.state
                 coordinator.adopt([run])
+            except UnknownRun:
+                raise RunVanished(run) from None
+            except StoreUnavailable:
+                continue
         return coordinator.ended[run].state
 
 
