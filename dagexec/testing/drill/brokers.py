@@ -1,0 +1,75 @@
+"""Private brokers, for the faults that would harm a shared one."""
+
+import subprocess
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from dagexec.errors import StoreUnavailable
+from dagexec.store.redis.store import RedisStore
+from dagexec.testing.redis_server import RedisServer, find_program, free_port
+from dagexec.testing.waiting import wait_until
+
+_SENTINELS = 3
+
+
+def durable_redis(folder: Path) -> RedisServer:
+    """A Redis that loses no write to a kill. Under `everysec`, a busy disk can hold some back."""
+    return RedisServer(folder, ["--appendfsync", "no"])
+
+
+class WatchedRedis(RedisServer):
+    """A master with a replica and sentinels. Its `url` names the sentinels."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "master", ["--repl-diskless-sync-delay", "0"])
+        self._home = folder
+        self._others = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as others:
+            others.callback(self.kill)
+            self.start()
+            following = f"--replicaof 127.0.0.1 {self.port} --masterauth {self.password}"
+            replica = RedisServer(self._home / "replica", following.split())
+            replica.url = replica.url.replace(replica.password, self.password)
+            replica.password = self.password
+            others.enter_context(replica)
+            wait_until(lambda: b"state=online" in _ask(self.url, "INFO"), "the replica to follow")
+            ports = [self._start_sentinel(others) for _ in range(_SENTINELS)]
+            wait_until(lambda: all(map(_is_ready, ports)), "the sentinels to meet")
+            self._others = others.pop_all()
+        hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+        self.url = f"redis+sentinel://:{self.password}@{hosts}/drill"
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._others.close()
+
+    def _start_sentinel(self, others: ExitStack) -> int:
+        port = free_port()
+        config = self._home / f"sentinel-{port}.conf"
+        config.touch(0o600)
+        config.write_text(
+            f"bind 127.0.0.1\nport {port}\nlogfile sentinel-{port}.log\n"
+            f"sentinel monitor drill 127.0.0.1 {self.port} 2\n"
+            f"sentinel auth-pass drill {self.password}\n"
+            "sentinel down-after-milliseconds drill 2000\nsentinel failover-timeout drill 4000\n"
+        )
+        command = [find_program(), config.name, "--sentinel"]
+        process = subprocess.Popen(command, cwd=self._home, start_new_session=True)
+        others.callback(process.wait)
+        others.callback(process.kill)
+        return port
+
+
+def _is_ready(sentinel_port: int) -> bool:
+    with suppress(StoreUnavailable):
+        known = _ask(f"redis://127.0.0.1:{sentinel_port}", "INFO")
+        return f"slaves=1,sentinels={_SENTINELS}".encode() in known
+    return False
+
+
+def _ask(url: str, *command: str) -> Any:
+    with closing(RedisStore(url)) as store:
+        return store.link.call(*command)

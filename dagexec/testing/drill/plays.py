@@ -1,0 +1,53 @@
+"""Workflows of recording tasks, which remember what was asked of them."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from dagexec.api.workflow import Workflow
+from dagexec.graph.tasks import Function, Mode
+from dagexec.testing.drill import tasks
+
+MODES: tuple[Mode, ...] = ("waves", "eager")
+HELD = "held"
+
+
+class Play:
+    """A workflow, and its own account of the order, cap and locks that a run must keep to."""
+
+    def __init__(self, mode: Mode, concurrency: int | None = None) -> None:
+        self.mode, self.concurrency = mode, concurrency
+        self.flow = Workflow(f"drill-{mode}", mode=mode, concurrency=concurrency)
+        self.needs: dict[str, Sequence[str]] = {}
+        """Each task comes after those that it needs."""
+        self.locks: dict[str, str] = {}
+
+    def add(
+        self,
+        task: str,
+        call: Function = tasks.work,
+        needs: Sequence[str] = (),
+        lock: str | None = None,
+        **keys: Any,
+    ) -> Self:
+        """Add a task, with further keys as `Workflow.add` takes them."""
+        self.needs[task] = needs
+        if lock:
+            self.locks[task] = keys["locks"] = lock
+        self.flow.add(task, call, needs=list(needs), **keys)
+        return self
+
+
+def around(mode: Mode, call: Function = tasks.hold, **keys: Any) -> Play:
+    """The task `HELD`, with tasks before it that must not be repeated and after it that wait."""
+    play = Play(mode).add("first").add("second").add(HELD, call, ["first", "second"], **keys)
+    return play.add("third", needs=[HELD]).add("last", needs=["first", "third"])
+
+
+def layers(mode: Mode, depth: int, width: int, seconds: float = 0.0) -> Play:
+    """Layers of tasks that each need two of the layer before, at most `width` at once."""
+    play = Play(mode, concurrency=width)
+    for layer in range(depth):
+        for place in range(width):
+            above = {f"{layer - 1}-{(place + step) % width}" for step in (0, 1) if layer}
+            play.add(f"{layer}-{place}", needs=sorted(above), args={"seconds": seconds})
+    return play
