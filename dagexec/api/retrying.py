@@ -43,9 +43,11 @@ class Request(Struct, frozen=True):
         return Reopened(start_from, self.concurrency)
 
 
-def hand_over(store: "RedisStore", run: str, request: Request, owner: str = "") -> None:
+def hand_over(
+    store: "RedisStore", run: str, request: Request, owner: str = "", replica: Replica | None = None
+) -> None:
     """Reopen a run for a coordinator, or with no owner for the service."""
-    replica, answer = Replica(store, run), "changed"
+    replica, answer = replica or Replica(store, run), "changed"
     while answer == "changed":
         if store.info(run).is_live:
             break

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import redis
+from hiredis import pack_command
 from redis.connection import AbstractConnection
 
 from dagexec.errors import StoreUnavailable
@@ -72,7 +73,8 @@ class Link:
             # A connection is to one server for life, so what it loaded stays loaded.
             new = {each[1] for each in commands if each[0] == "EVALSHA"} - connection.scripts
             loads = [("SCRIPT", "LOAD", self._sources[sha]) for sha in new]
-            raw.send_packed_command(raw.pack_commands(loads + commands), check_health=False)  # type: ignore[no-untyped-call]
+            request = b"".join([pack_command(tuple(each)) for each in loads + commands])
+            raw.send_packed_command([request], check_health=False)  # type: ignore[no-untyped-call]
             replies = [raw.read_response() for _ in range(len(loads) + len(commands))]
         except BaseException as error:
             if connection is not None:

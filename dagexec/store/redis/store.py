@@ -1,6 +1,7 @@
 """Runs in Redis, as clients create, read and steer them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
@@ -76,7 +77,20 @@ class RedisStore:
         return self._paged(self.link.call("ZRANGE", self._key("runs"), 0, -1, "REV"))
 
     def unfinished(self) -> Iterator[RunInfo]:
-        return self._paged(self.link.call("ZDIFF", 2, self._key("runs"), self._key("expiring")))
+        return self._paged(self._unfinished_ids())
+
+    def backlog(self) -> dict[str, int]:
+        """How many tasks are ready and unclaimed on each queue that an unfinished run has used."""
+        runs = [run.decode() for run in self._unfinished_ids()]
+        used = self.link.send([("SMEMBERS", self._key("queues", run)) for run in runs])
+        pairs = [
+            (run, it.decode()) for run, queues in zip(runs, used, strict=True) for it in queues
+        ]
+        sizes = self.link.send([("ZCARD", self._key("ready", *pair)) for pair in pairs])
+        ready: Counter[str] = Counter()
+        for (_, queue), size in zip(pairs, sizes, strict=True):
+            ready[queue] += size
+        return ready
 
     def find(self, prefix: str) -> list[str]:
         if not prefix.isalnum():
@@ -133,6 +147,10 @@ class RedisStore:
     def counters(self) -> dict[str, float]:
         totals = as_dict(self.link.call("HGETALL", self._key("counters")))
         return {name: float(total) for name, total in totals.items()}
+
+    def _unfinished_ids(self) -> list[bytes]:
+        ids: list[bytes] = self.link.call("ZDIFF", 2, self._key("runs"), self._key("expiring"))
+        return ids
 
     def _paged(self, ids: list[bytes]) -> Iterator[RunInfo]:
         for start in range(0, len(ids), _PAGE):
