@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Most tests wait on leases and child processes, so more of them than cores can run at once.
+PYTEST_ARGS ?= -n 3 --dist loadfile
+
+INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: demo test check install constraints clean
+.NOTPARALLEL:
+
+demo: $(VENV)/.installed
+	$(VENV)/bin/dagexec run examples/release/release.yaml
+
+test: install check
+	$(VENV)/bin/python -m compileall -q dagexec
+	$(VENV)/bin/pytest $(PYTEST_ARGS)
+
+check: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+install: $(VENV)/.installed-dev
+	sh scripts/install-system-packages.sh
+
+# Keeps the versions that still fit. `make constraints UPGRADE=--upgrade` takes the newest.
+constraints: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet uv
+	printf 'pip\nhatchling\n' | $(VENV)/bin/uv pip compile - pyproject.toml --all-extras --group dev \
+		--universal --python-version 3.11 --no-annotate --custom-compile-command 'make constraints' \
+		--quiet --output-file constraints.txt $(UPGRADE)
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'dagexec needs Python 3.11 or later; try: make PYTHON=python3.12' >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+# The pip that comes with Python 3.11 does not know --group.
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(INSTALL) pip
+	$(INSTALL) --editable '.[server,testing]' --group dev
+	@touch $(VENV)/.installed $@
