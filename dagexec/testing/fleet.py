@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from dagexec.api.client import Client
-from dagexec.errors import DagexecError, StoreUnavailable
+from dagexec.errors import DagexecError, StoreUnavailable, UsageError
 from dagexec.store.redis.store import RedisStore
 from dagexec.testing.waiting import wait_until
 
@@ -40,6 +40,7 @@ class LocalFleet:
         self.store = RedisStore(broker, self.namespace)
         self.processes: list[Process] = []
         self._cwd, self._logs = cwd, logs
+        self._commands: dict[int, str] = {}
         self._log_files: dict[int, Path] = {}
 
     def __enter__(self) -> Self:
@@ -63,9 +64,10 @@ class LocalFleet:
                 stderr=output,
                 start_new_session=True,
             )
-        self.processes.append(process)
+        self._commands[process.pid] = arguments[0]
         if log:
             self._log_files[process.pid] = log
+        self.processes.append(process)
         return process
 
     def start_worker(
@@ -77,10 +79,29 @@ class LocalFleet:
     ) -> Process:
         """Start a worker with further arguments, and return once it has joined."""
         packages = [word for name in imports for word in ("--import", name)]
-        return self._joined(self.start("worker", "-c", str(slots), *packages, *arguments, env=env))
+        return self.joined(self.start("worker", "-c", str(slots), *packages, *arguments, env=env))
 
     def start_coordinator(self) -> Process:
-        return self._joined(self.start("coordinator"))
+        return self.joined(self.start("coordinator"))
+
+    def expect_alive(self, process: Process) -> None:
+        """Raise, with the end of its log, if a process has exited."""
+        if (status := process.poll()) is not None:
+            kind = UsageError if status == 2 else DagexecError
+            command, log = self._commands[process.pid], self.log(process)[-4000:].strip()
+            raise kind(f"dagexec {command} exited with status {status}\n{log}".strip())
+
+    def joined(self, process: Process) -> Process:
+        """Return a worker or coordinator once the fleet lists it."""
+
+        def has_joined() -> bool:
+            self.expect_alive(process)
+            census = self.store.presence.census()
+            names = [it.name for it in census.workers] + [it.name for it in census.coordinators]
+            return any(name.endswith(f":{process.pid}") for name in names)
+
+        wait_until(has_joined, "a process to join the fleet")
+        return process
 
     def log(self, process: Process) -> str:
         file = self._log_files.get(process.pid)
@@ -107,14 +128,3 @@ class LocalFleet:
             )
             if keys:
                 link.call("UNLINK", *keys)
-
-    def _joined(self, process: Process) -> Process:
-        def has_joined() -> bool:
-            if process.poll() is not None:
-                raise DagexecError(f"exited with status {process.returncode}: {self.log(process)}")
-            census = self.store.presence.census()
-            names = [it.name for it in census.workers] + [it.name for it in census.coordinators]
-            return any(name.endswith(f":{process.pid}") for name in names)
-
-        wait_until(has_joined, "a process to join the fleet")
-        return process

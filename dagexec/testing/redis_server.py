@@ -7,15 +7,18 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from dagexec.errors import StoreUnavailable, UsageError
 from dagexec.store.redis.store import RedisStore
 from dagexec.testing.waiting import wait_until
 
 
-def free_port() -> int:
+def free_port(wanted: int = 0) -> int:
+    """A loopback port that nothing listens on. Raises OSError if a wanted one is taken."""
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(wanted))
+        probe.bind(("127.0.0.1", wanted))
         port: int = probe.getsockname()[1]
         return port
 
@@ -26,6 +29,8 @@ def find_program() -> str:
     for name in [chosen] if chosen else ["redis-server", "valkey-server"]:
         if program := shutil.which(name):
             return program
+    if chosen:
+        raise UsageError(f"DAGEXEC_REDIS_SERVER names {chosen!r}, which is not a program")
     raise UsageError(
         "redis-server was not found; install it, as with: apt-get install redis-server"
     )
@@ -35,12 +40,19 @@ class RedisServer:
     """Listens on loopback, with a password, and keeps an append-only file in `folder`.
 
     It can be killed and started again, on the same port and with the same data.
+    With `on_socket` it listens only on a Unix socket in `folder`, for this account alone.
     """
 
-    def __init__(self, folder: Path, arguments: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, arguments: Sequence[str] = (), *, on_socket: bool = False
+    ) -> None:
         self.port = free_port()
         self.password = os.urandom(12).hex()
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        self._listening = f"bind 127.0.0.1\nport {self.port}\nrequirepass {self.password}\n"
+        if on_socket:
+            self.url = f"unix://{quote(str(folder.absolute()))}/redis.sock"
+            self._listening = "port 0\nunixsocket redis.sock\nunixsocketperm 700\n"
         self.process: subprocess.Popen[bytes] | None = None
         self._folder = folder
         self._arguments = list(arguments)
@@ -51,13 +63,16 @@ class RedisServer:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
+    @property
+    def is_running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
     def start(self) -> Self:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         config = self._folder / "redis.conf"
         config.touch(0o600)
         config.write_text(
-            f"bind 127.0.0.1\nport {self.port}\nrequirepass {self.password}\n"
-            'appendonly yes\nappendfsync everysec\nsave ""\nlogfile redis.log\n'
+            f'{self._listening}appendonly yes\nappendfsync everysec\nsave ""\nlogfile redis.log\n'
         )
         self.process = subprocess.Popen(
             [find_program(), str(config.absolute()), *self._arguments],
@@ -65,7 +80,11 @@ class RedisServer:
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
-        wait_until(self._answers, "redis-server to answer")
+        try:
+            wait_until(self._answers, "redis-server to answer")
+        except BaseException:
+            self.kill()
+            raise
         return self
 
     def kill(self) -> None:
@@ -75,7 +94,7 @@ class RedisServer:
             self.process = None
 
     def _answers(self) -> bool:
-        if self.process is None or self.process.poll() is not None:
+        if not self.is_running:
             log = self._folder / "redis.log"
             raise StoreUnavailable(
                 f"redis-server exited: {log.exists() and log.read_text()[-500:]}"
