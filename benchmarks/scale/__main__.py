@@ -1,0 +1,49 @@
+"""dagexec alone: large graphs, CPU and memory, locks, queues, values and operations."""
+
+import sys
+import traceback
+
+from benchmarks import figures
+from benchmarks.rig import clean_up_on_sigterm
+from benchmarks.scale import features, operations, sharing, size
+
+ROWS = {
+    "million": size.million,
+    "cpu": size.cpu,
+    "check": size.check,
+    "sleeps": size.sleeps,
+    "for-each": features.for_each,
+    "values": features.values,
+    "join": features.join,
+    "retries": features.retries,
+    "timeouts": features.timeouts,
+    "skips": features.skips,
+    "lock-hand-over": sharing.lock_hand_over,
+    "lock-one": sharing.one_lock,
+    "lock-distinct": sharing.distinct_locks,
+    "queue": sharing.queue,
+    "fairness": sharing.fairness,
+    "history": operations.history,
+    "hand-over": operations.hand_over,
+}
+
+
+def main() -> None:
+    parser = figures.new_parser(__doc__)
+    figures.add_row_options(parser, ROWS)
+    options = parser.parse_args()
+    clean_up_on_sigterm()
+    sheet, broken = figures.Sheet(options.json), []
+    for row in figures.chosen_rows(options.rows):
+        try:
+            for figure in ROWS[row](options.scale):
+                sheet.add(row, figure)
+        except Exception:
+            traceback.print_exc()
+            broken.append(row)
+    if broken:
+        sys.exit(f"these rows broke: {', '.join(broken)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The benchmarks still run, at sizes too small to mean anything."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import compare
+from benchmarks.scale.__main__ import ROWS as SCALE_ROWS
+from tests.benchmarks.test_parts import write_wfformat
+from tests.conftest import ROOT
+
+
+def benchmark(name, *arguments):
+    command = [sys.executable, "-m", f"benchmarks.{name}", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.fixture
+def rows_of(tmp_path):
+    def run(name, *arguments):
+        done = benchmark(name, *arguments, "--json", tmp_path / "figures.json")
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "figures.json").read_text())["rows"]
+
+    return run
+
+
+def test_compare_times_dagexec_in_every_row(rows_of):
+    rows = rows_of("compare", "--alone", "--scale", 0.001, "--rounds", 1, "--repeats", 1)
+    assert rows.keys() == compare.ROWS.keys()
+    assert all(figure["value"] > 0 for (figure,) in rows.values())
+
+
+def test_compare_gives_the_ratio_to_a_peer(rows_of):
+    (figures,) = rows_of("compare", "commands-threads", "--scale", 0.001, "--rounds", 1).values()
+    ours, make, ratio = figures
+    assert ratio["value"] == pytest.approx(ours["value"] / make["value"])
+    assert (ratio["name"], ratio["at_least"]) == ("against make", 0.7)
+
+
+def test_replay_runs_and_audits_a_recorded_workflow(rows_of, tmp_path):
+    file = write_wfformat(tmp_path / "five.json")
+    rows = rows_of("replay", file, "--mode", "waves", "--slots", 2, "--seconds", 0.1)
+    assert list(rows) == ["dagexec, waves, run 1", "dagexec, waves, run 2"]
+    assert all(figure["value"] >= 1 for figures in rows.values() for figure in figures)
+
+
+def test_every_row_of_scale_runs(rows_of):
+    assert rows_of("scale", "--scale", 0.0001).keys() == SCALE_ROWS.keys()
+
+
+def test_an_unknown_row_is_refused_with_the_choices():
+    done = benchmark("compare", "nothing")
+    assert done.returncode == 2
+    assert "eager-wide" in done.stderr
