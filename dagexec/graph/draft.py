@@ -218,7 +218,7 @@ def _conflicts(task: Task, options: Mapping[str, Any]) -> Iterator[tuple[str, st
 
 
 def _has_names(recipe: Recipe) -> bool:
-    return bool(recipe.locks or recipe.shared_locks or recipe.uses or "{" in recipe.queue)
+    return bool(recipe.locks or recipe.shared_locks or recipe.uses or recipe.queue != "default")
 
 
 def _name_faults(
@@ -228,6 +228,8 @@ def _name_faults(
     names = {"locks": holder.locks, "shared_locks": holder.shared_locks, "uses": holder.uses}
     if isinstance(holder, Recipe):
         names["queue"] = (holder.queue,)
+        if "," in holder.queue or holder.queue != holder.queue.strip():
+            yield Fault("must be one queue, with no comma or outer space", (*path, "queue"))
     elif holder.pools:
         names["pools"] = holder.pools
     for key, group in names.items():

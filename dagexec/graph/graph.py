@@ -3,10 +3,12 @@
 import gc
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from msgspec import Struct
 
 from dagexec.errors import Fault
+from dagexec.graph import limits
 from dagexec.graph.suggest import did_you_mean
 from dagexec.graph.tasks import Settings, Task
 
@@ -58,7 +60,7 @@ def link(
         faults += _unknown_needs(tasks, index, outside)
     graph = arrange(settings, tasks, index, parents)
     if len(graph.order) < len(tasks):
-        faults += _cycles(graph)
+        faults += islice(_cycles(graph), limits.FAULTS)
     return graph, faults
 
 
@@ -90,7 +92,7 @@ def _unknown_needs(
     faults: list[Fault] = []
     for task in tasks:
         for need in task.needs:
-            if need in index or need in outside:
+            if need in index or need in outside or len(faults) >= limits.FAULTS:
                 continue
             key = "for_each" if need == task.for_each else "needs"
             key = "inputs" if task.inputs and need in task.input_sources() else key

@@ -22,7 +22,15 @@ if position >= tonumber(gate) then redis.call('HSET', key.run(run), 'stop', stop
 call_with_list('HSET', key.run(run))
 
 local requested = tonumber(next_argument())
-for _ = 1, requested do request_ticket(run, next_argument(), next_argument()) end
+for _ = 1, requested do
+  local task = tonumber(next_argument())
+  -- A retry asks for the run's own ticket again, and it may never have been given up.
+  local held = task == WHOLE_RUN and standing(ticket_id(run, task))
+  if held and held.state == 'granted' then
+    post(run, cmsgpack.pack({'granted', task, held.fence}), false)
+  end
+  request_ticket(run, task, next_argument())
+end
 if requested > 0 then ring(me) end
 
 for _ = 1, tonumber(next_argument()) do
