@@ -1,44 +1,66 @@
 """Finding the workflow that a user names."""
 
 import os
-from importlib import import_module
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dagexec.api.preparation import make_importable
-from dagexec.api.workflow import Workflow
-from dagexec.attempt.problems import describe
 from dagexec.errors import Fault, InvalidWorkflow
+from dagexec.graph.draft import Draft
 from dagexec.graph.files import SUFFIXES, read_file
 from dagexec.graph.suggest import did_you_mean
 
+if TYPE_CHECKING:
+    from dagexec.api.workflow import Workflow
 
-def load(source: str | os.PathLike[str]) -> Workflow:
+
+def load(source: str | os.PathLike[str]) -> "Workflow":
+    """Read a YAML or JSON file, or import `path.py:name` or `package.module:name`."""
+    from dagexec.api.workflow import Workflow
+
     text = os.fspath(source)
-    path = Path(text)
-    if path.suffix.lower() in SUFFIXES:
-        return Workflow._of(read_file(path))
-    place, _, name = text.rpartition(":") if ":" in path.name else (text, "", "")
-    if not place.endswith(".py") and not name:
-        message = "a workflow is a .yaml, .yml or .json file, path.py:name or package.module:name"
-        raise InvalidWorkflow([Fault(message, file=text)])
-    return _import(place, name)
+    return Workflow._of(read_file(Path(text))) if _is_data(text) else _import(text)
 
 
-def _import(place: str, name: str) -> Workflow:
+def load_draft(source: str) -> Draft:
+    """`load` for commands that run nothing, which spares them importing the code that runs."""
+    return read_file(Path(source)) if _is_data(source) else _import(source)._draft
+
+
+def _is_data(source: str) -> bool:
+    return source.lower().endswith(SUFFIXES)
+
+
+def _import(source: str) -> "Workflow":
+    from dagexec.api.workflow import Workflow
+    from dagexec.attempt.problems import describe
+
+    place, _, name = source.rpartition(":") if ":" in Path(source).name else (source, "", "")
+
     def refusal(message: str) -> InvalidWorkflow:
         return InvalidWorkflow([Fault(message, file=place)])
 
+    if not place.endswith(".py") and not (name and all(map(str.isidentifier, place.split(".")))):
+        raise refusal(
+            "a workflow is a .yaml, .yml or .json file, path.py:name or package.module:name"
+        )
     file = Path(place).absolute() if place.endswith(".py") else None
-    if file and not file.is_file():
+    if file and not os.path.isfile(file):
         raise refusal("no such file")
+    if file and "." in file.stem:
+        raise refusal("Python cannot import a file with a second '.' in its name; rename it")
     folder = file.parent if file else Path.cwd()
     make_importable(folder)
+    module_name = file.stem if file else place
     try:
-        module = import_module(file.stem if file else place)
+        # Unlike `import_module`, this keeps the import system's own frames out of a traceback.
+        __import__(module_name)
     except InvalidWorkflow:
         raise
     except (Exception, SystemExit) as error:
         raise refusal(f"importing it failed:\n{describe(error).traceback}".rstrip()) from None
+    module = sys.modules[module_name]
     if file and not file.samefile(getattr(module, "__file__", None) or os.devnull):
         raise refusal(f"another module is called {file.stem!r} already; rename the file")
     flows = {key: each for key, each in vars(module).items() if isinstance(each, Workflow)}

@@ -1,5 +1,6 @@
 """Commands that read runs: `status`, `logs` and `why`."""
 
+import codecs
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -7,11 +8,11 @@ from typer import Argument, Option, Typer
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json, RunId, TaskId
-from dagexec.cli.output import local_time, print_json, print_table, say, tame
+from dagexec.cli.output import local_time, print_json, print_table, say, show, tame, write
 from dagexec.graph.durations import format_duration
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
 
     from dagexec.api.results import RunResult
     from dagexec.api.run import Output
@@ -42,7 +43,7 @@ def status(
     if run is not None:
         result = client.get(run).result()
         if as_json:
-            print(result.to_json())
+            write(f"{result.to_json()}\n".encode())
         else:
             _print_tasks(result, wanted)
         return
@@ -77,7 +78,7 @@ def logs(
                 "attempt": it.attempt,
                 "text": it.data.decode(errors="replace"),
             }
-            for it in output
+            for it in _whole_characters(output)
         ]
         print_json({"run": handle.id, "logs": pieces})
     else:
@@ -94,7 +95,7 @@ def why(run: RunId, task: TaskId = None, broker: Broker = None, as_json: Json = 
     elif reasons:
         print_table(("TASK", "WHY"), reasons.items())
     else:
-        print(f"nothing is waiting: {task or 'the run'} has ended")
+        show(f"nothing is waiting: {task or 'the run'} has ended")
 
 
 def _print_tasks(result: "RunResult", wanted: str | None) -> None:
@@ -110,7 +111,7 @@ def _print_tasks(result: "RunResult", wanted: str | None) -> None:
 
     state = result._state
     about = [f"run {result.id} of {result.name}: {result.status}", totals(state), result.reason]
-    print(tame("; ".join(filter(None, about))))
+    show("; ".join(filter(None, about)))
     nodes = [node for node in state.in_order() if wanted in (None, node.status)]
     header = ("TASK", "STATUS", "ATTEMPTS", "TIME", "WORKER", "NOTE")
     print_table(header, [row(facts_of(state, node)) for node in nodes])
@@ -118,20 +119,33 @@ def _print_tasks(result: "RunResult", wanted: str | None) -> None:
 
 def _print_output(output: "Iterable[Output]", only: str | None) -> None:
     """Write the bytes as they were, each line led by its task unless that is the one asked for."""
-    out, is_terminal = sys.stdout.buffer, sys.stdout.isatty()
+    is_terminal = sys.stdout.isatty()
     source, is_mid_line = None, False
-    for task, attempt, data in output:
+    for task, attempt, data in _whole_characters(output) if is_terminal else output:
         if is_terminal:
             data = tame(data.decode(errors="replace")).encode()
-        lead = f"{task} | ".encode() if task and task != only else b""
+        again = f" (attempt {attempt})" if attempt > 1 else ""
+        lead = f"{task}{again} | ".encode() if task and task != only else b""
+        parts = []
         if (task, attempt) != source:
-            out.write(b"\n" * is_mid_line)
+            parts.append(b"\n" * is_mid_line)
             source, is_mid_line = (task, attempt), False
-            if attempt > 1 and not lead:
-                out.write(f"--- attempt {attempt} ---\n".encode())
-        if attempt > 1 and lead:
-            lead = f"{task} (attempt {attempt}) | ".encode()
+            if again and not lead:
+                parts.append(f"--- attempt {attempt} ---\n".encode())
         for line in data.splitlines(keepends=True):
-            out.write(line if is_mid_line else lead + line)
+            parts.append(line if is_mid_line else lead + line)
             is_mid_line = not line.endswith((b"\n", b"\r"))
-        out.flush()
+        write(b"".join(parts))
+
+
+def _whole_characters(output: "Iterable[Output]") -> "Iterator[Output]":
+    """Move the start of a character that a piece cuts in two to its attempt's next piece."""
+    held: dict[tuple[str, int], Output] = {}
+    for piece in output:
+        earlier = held.pop(piece[:2], None)
+        data = earlier.data + piece.data if earlier else piece.data
+        _, whole = codecs.utf_8_decode(data, "replace", False)
+        if data[whole:]:
+            held[piece[:2]] = piece._replace(data=data[whole:])
+        yield piece._replace(data=data[:whole])
+    yield from held.values()

@@ -1,14 +1,16 @@
 """Commands that read a workflow and run nothing: `check`, `plan` and `schema`."""
 
-import sys
-from contextlib import redirect_stdout
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option, Typer
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, File, Json, Only, Params
-from dagexec.cli.output import plural, print_json, say
+from dagexec.cli.output import plural, print_json, reserve_stdout, say, show
 from dagexec.errors import Fault
 
 if TYPE_CHECKING:
@@ -16,23 +18,27 @@ if TYPE_CHECKING:
 
 app = Typer()
 
+_WARNINGS_SHOWN = 10
+
 
 @app.command()
 def check(file: File, params: Params = None, broker: Broker = None, as_json: Json = False) -> None:
     """Validate a workflow, and report every fault."""
-    graph, unchecked = _inspect(file, params, None)
+    graph, warnings = _inspect(file, params, None)
     tasks, waves = len(graph.tasks), max(graph.waves, default=0)
     if as_json:
         counts = {"name": graph.settings.name, "tasks": tasks, "waves": waves}
-        print_json({"ok": True, **counts, "faults": [], "warnings": list(map(str, unchecked))})
+        print_json({"ok": True, **counts, "faults": [], "warnings": warnings})
     else:
-        print(f"{file} is valid: {plural(tasks, 'task')} in {plural(waves, 'wave')}")
+        show(f"{file} is valid: {plural(tasks, 'task')} in {plural(waves, 'wave')}")
 
 
 @app.command()
 def plan(
     file: File,
-    form: Annotated[Literal["text", "mermaid", "dot"], Option("--format")] = "text",
+    form: Annotated[
+        Literal["text", "mermaid", "dot"], Option("--format", help="A summary or a diagram.")
+    ] = "text",
     slots: Annotated[
         int | None, Option(metavar="N", min=1, help="Forecast both modes on this many slots.")
     ] = None,
@@ -47,36 +53,48 @@ def plan(
 
     graph, _ = _inspect(file, params, only)
     if form != "text" and not as_json:
-        print(diagrams.mermaid(graph) if form == "mermaid" else diagrams.dot(graph))
+        show(diagrams.mermaid(graph) if form == "mermaid" else diagrams.dot(graph))
         return
     made = make_plan(graph, options.client()._store.durations(graph.settings.name), slots)
     if as_json:
         print_json(made)
     else:
-        print(diagrams.text(made))
+        show(diagrams.text(made))
 
 
 @app.command()
 def schema() -> None:
     """Print a JSON Schema of workflow files, for editors."""
-    import json
-
     from dagexec.graph.models import WorkflowModel
 
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    print(json.dumps(dialect | WorkflowModel.model_json_schema(), indent=2))
+    show(json.dumps(dialect | WorkflowModel.model_json_schema(), indent=2))
 
 
 def _inspect(
     file: str, params: list[str] | None, only: list[str] | None
-) -> tuple["Graph", list[Fault]]:
-    from dagexec.api.workflow import Workflow
+) -> tuple["Graph", list[str]]:
+    """The graph, and the warnings about it, of which the first few have been shown."""
+    from dagexec.api.loading import load_draft
 
+    reserve_stdout()
+    choices, draft = options.choices(params, only), load_draft(file)
     unchecked: list[Fault] = []
-    with redirect_stdout(sys.stderr):  # Importing a user's modules may print.
-        draft = Workflow.load(file)._draft
-        graph = options.choices(params, only).for_inspection(draft, unchecked)
-    unchecked = draft.locate(unchecked) if unchecked else []
-    for fault in unchecked[:10]:
-        say(f"warning: {fault} (so its signature was not checked)")
-    return graph, unchecked
+    graph = choices.for_inspection(draft, unchecked)
+    doubts = [it._replace(message=f"{it.message} (its signature is unchecked)") for it in unchecked]
+    doubts += islice(_placeholders_in_commands(graph), _WARNINGS_SHOWN)
+    warnings = list(map(str, draft.locate(doubts))) if doubts else []
+    for warning in warnings[:_WARNINGS_SHOWN]:
+        say(f"warning: {warning}")
+    return graph, warnings
+
+
+def _placeholders_in_commands(graph: "Graph") -> Iterator[Fault]:
+    from dagexec.graph.names import param_variable
+
+    placeholder = re.compile(r"(?<!\$)\{(?:item|params\.([\w-]+))\}")
+    for task in graph.tasks:
+        if found := placeholder.search(str(task.recipe.run)):
+            variable = param_variable(found[1]) if found[1] else "DAGEXEC_ITEM"
+            message = f"{found[0]} is not filled into commands; write ${variable}"
+            yield Fault(message, ("tasks", task.id, "run"))

@@ -1,17 +1,67 @@
 """Printing: JSON, tables, errors and logs."""
 
+import json
 import logging
+import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import zip_longest
+from typing import TextIO
 
 import msgspec
 
 from dagexec.errors import DagexecError, InvalidWorkflow, StoreUnavailable, UsageError
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+_reserved: TextIO | None = None
+
+
+def reserve_stdout() -> None:
+    """Keep stdout for `results`. What users' modules print, by any means, goes to stderr."""
+    global _reserved
+    if _reserved is None:
+        kept = os.dup(sys.stdout.fileno())
+        _reserved = os.fdopen(kept, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        sys.stdout = sys.stderr
+
+
+def results() -> TextIO:
+    """The stream that the command's caller reads as stdout."""
+    return _reserved or sys.stdout
+
+
+@contextmanager
+def reader_may_be_gone(stream: TextIO) -> Iterator[None]:
+    """A closed pipe or terminal must change neither a run nor its exit status."""
+    try:
+        yield
+    except OSError:
+        with open(os.devnull, "w") as nowhere:  # Or what is buffered would fail again at exit.
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def write(data: bytes) -> None:
+    """Write a part of the command's result."""
+    stream = results()
+    try:
+        stream.flush()
+        unwritten = memoryview(data)
+        while unwritten:
+            unwritten = unwritten[os.write(stream.fileno(), unwritten) :]
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DagexecError(f"cannot write to stdout: {error.strerror}") from None
+
+
+def show(text: str) -> None:
+    """Print the command's result."""
+    write(f"{tame(text)}\n".encode(results().encoding, "backslashreplace"))
 
 
 def tame(text: str) -> str:
@@ -21,11 +71,13 @@ def tame(text: str) -> str:
 
 def say(message: str) -> None:
     """Tell the user something that is not the command's result."""
-    print(tame(message), file=sys.stderr, flush=True)
+    with reader_may_be_gone(sys.stderr):
+        print(tame(message), file=sys.stderr, flush=True)
 
 
 def print_json(document: object) -> None:
-    print(msgspec.json.encode(document).decode())
+    """In UTF-8, whatever the locale."""
+    write(msgspec.json.encode(document) + b"\n")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -33,7 +85,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     cells = [header, *(["-" if it is None else str(it) for it in row] for row in rows)]
     widths = [min(60, max(map(len, column))) for column in zip_longest(*cells, fillvalue="")]
     layout = "  ".join([*(f"{{:{width}}}" for width in widths[:-1]), "{}"])
-    print(tame("\n".join(layout.format(*row).rstrip() for row in cells)))
+    show("\n".join(layout.format(*row).rstrip() for row in cells))
 
 
 def plural(count: int, noun: str) -> str:
@@ -54,7 +106,10 @@ def report_error(error: DagexecError, *, as_json: bool) -> int:
     faults = error.faults if isinstance(error, InvalidWorkflow) else ()
     say(f"{error}\n{plural(len(faults), 'fault')}; nothing ran" if faults else f"error: {error}")
     if as_json:
-        print_json({"ok": False, "error": str(error), "faults": [it._asdict() for it in faults]})
+        # Escaped, since a file name or an argument that is quoted may not be valid Unicode.
+        report = {"ok": False, "error": str(error), "faults": [it._asdict() for it in faults]}
+        with suppress(BrokenPipeError, DagexecError):
+            show(json.dumps(report))
     return 2 if isinstance(error, UsageError) else 3 if isinstance(error, StoreUnavailable) else 1
 
 

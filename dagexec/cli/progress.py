@@ -3,10 +3,10 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TextIO
 
-from dagexec.cli.output import plural, tame
+from dagexec.cli.output import plural, reader_may_be_gone, tame
 from dagexec.coordinator.observer import Event, Hooks
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.state import RunState
@@ -50,7 +50,7 @@ class Lines:
         self._refresh(state)
 
     def write(self, line: str, kind: str) -> None:
-        with suppress(OSError):  # A closed pipe must not harm the run.
+        with reader_may_be_gone(self._stream):
             print(tame(line), file=self._stream, flush=True)
 
     def close(self) -> None:

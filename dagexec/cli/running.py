@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
@@ -21,7 +21,7 @@ from dagexec.cli.options import (
     RunId,
     Timeout,
 )
-from dagexec.cli.output import print_json, say
+from dagexec.cli.output import print_json, reserve_stdout, results, say, show, write
 
 if TYPE_CHECKING:
     from dagexec.api.client import Client
@@ -52,10 +52,10 @@ def run(
     choices = options.choices(
         params, only, mode=mode, concurrency=jobs, on_failure=on_failure, timeout=timeout
     )
-    with redirect_stdout(sys.stderr):
-        flow = Workflow.load(file)
+    reserve_stdout()
     client = options.client()
-    _coordinate(client, lambda hooks, stop: client._run(flow, choices, hooks, stop), as_json)
+    graph = client._prepare(Workflow.load(file), choices)
+    _coordinate(client, lambda hooks, stop: client._coordinate(graph, hooks, stop), as_json)
 
 
 @app.command()
@@ -79,9 +79,9 @@ def submit(
     choices = options.choices(
         params, only, mode=mode, concurrency=jobs, on_failure=on_failure, timeout=timeout
     )
-    with redirect_stdout(sys.stderr):
-        graph = choices.for_fleet(Workflow.load(file)._draft)
-    submitted = options.client()._submit(graph, key)
+    reserve_stdout()
+    client = options.client()
+    submitted = client._submit(choices.for_fleet(Workflow.load(file)._draft), key)
     if not submitted.is_new:
         say(f"the key {key!r} is known already; this is its run, which is {submitted.status()}")
     _print_id(submitted.id, as_json)
@@ -115,6 +115,7 @@ def retry(
     """Run again what did not succeed, or resume a run whose coordinator died."""
     from dagexec.api import retrying
 
+    reserve_stdout()
     client = options.client()
     run, request = client.get(run).id, retrying.Request(start_from or (), keep, jobs)
     if detach:
@@ -165,12 +166,13 @@ def _follow(client: "Client", action: Callable[["Hooks"], "RunResult"], as_json:
     from dagexec.cli.progress import showing_progress
     from dagexec.cli.summary import print_summary
 
-    stream = sys.stderr if as_json else sys.stdout
-    with showing_progress(stream, client._store) as hooks, redirect_stdout(sys.stderr):
+    stream = sys.stderr if as_json else results()
+    with showing_progress(stream, client._store) as hooks:
         result = action(hooks)
     print_summary(result, stream)
     if as_json:
-        print(result.to_json())
+        with suppress(BrokenPipeError):
+            write(f"{result.to_json()}\n".encode())
     raise Exit(_EXIT_STATUS.get(result.status, 1))
 
 
@@ -178,4 +180,4 @@ def _print_id(run: str, as_json: bool) -> None:
     if as_json:
         print_json({"run": run})
     else:
-        print(run)
+        show(run)

@@ -8,7 +8,7 @@ from typing import TextIO
 from dagexec.api.plans import eager_saving
 from dagexec.api.results import RunResult
 from dagexec.attempt.result import skipped_because
-from dagexec.cli.output import plural, some, tame
+from dagexec.cli.output import plural, reader_may_be_gone, some, tame
 from dagexec.cli.progress import totals
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.families import dooms_run
@@ -32,7 +32,8 @@ def print_summary(result: RunResult, stream: TextIO) -> None:
     if not result.ok:
         lines.append(f"see all output with: dagexec logs {result.id}")
         lines.append(f"run the rest with:   dagexec retry {result.id}")
-    print(tame("\n".join(lines)), file=stream, flush=True)
+    with reader_may_be_gone(stream):
+        print(tame("\n".join(lines)), file=stream, flush=True)
 
 
 def _failures(state: RunState) -> Iterator[str]:

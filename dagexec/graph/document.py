@@ -7,6 +7,7 @@ into 1.1, and take several times the time and memory.
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from sys import intern
 from typing import Any, TypeAlias
 
 import yaml
@@ -17,7 +18,11 @@ from dagexec.graph import limits
 KeyPath: TypeAlias = tuple[str | int, ...]
 
 _NOT_TEXT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?|true|false|null|~|")
+_JSON_TAGS = {f"tag:yaml.org,2002:{it}" for it in ("bool", "float", "int", "map", "null", "seq")}
+_TEXT_TAG = "tag:yaml.org,2002:str"
 _NO_KEY: Any = object()
+_MERGE: Any = object()
+_TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
 
 
 class Bare(str):
@@ -38,71 +43,85 @@ class _Open:
     """A mapping or list whose end has not been reached."""
 
     content: Any
-    anchor: str | None
+    start: Any
     size_before: int
     key: Any = _NO_KEY
     merged: Any = None
+    depth: int = 0
+    """The levels of lists and mappings inside it."""
 
 
 def parse(text: bytes, faults: list[Fault]) -> Any:
-    """Return the one document in a text. Repeated keys go to `faults`; worse is raised."""
+    """Return the one document in a UTF-8 text. Repeated keys go to `faults`; worse is raised."""
     root = top = _Open([], None, 0)
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int, int]] = {}
-    size = expansion = 0
+    most_expansion = min(limits.ALIAS_EXPANSION, limits.ALIAS_EXPANSION_PER_BYTE * len(text))
+    size = expansion = written = 0
     value: Any
     for event in _events(text):
         kind = type(event)
         if kind is yaml.ScalarEvent:
             value = event.value
-            if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
-                raise _refusal(f"{event.tag} is a YAML tag; put the text in quotes", event)
-            if not event.style and not event.tag and _NOT_TEXT.fullmatch(value):
+            is_plain = not event.style if event.tag is None else _tag(event) != _TEXT_TAG
+            if is_plain and value[:1] in "-0123456789tfn~" and _NOT_TEXT.fullmatch(value):
                 value = Bare(value)
-            weight = 1 + len(value) // 64
+            weight = 1 + len(value) // 16
             size += weight
             if event.anchor:
                 anchors[event.anchor] = value, weight, 0
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(stack) >= limits.NESTING:
-                raise _refusal(f"nested more than {limits.NESTING} levels deep", event)
+                raise _refusal(_TOO_DEEP, event)
+            if event.tag:
+                _tag(event)
             stack.append(top)
-            top = _Open({} if kind is yaml.MappingStartEvent else [], event.anchor, size)
+            top = _Open({} if kind is yaml.MappingStartEvent else [], event, size)
             size += 1
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             value = top.content if top.merged is None else top.merged | top.content
-            if top.anchor:
-                anchors[top.anchor] = value, size - top.size_before, _depth(value)
+            event, depth = top.start, top.depth + 1
+            if event.anchor:
+                anchors[event.anchor] = value, size - top.size_before, depth
             top = stack.pop()
+            if depth > top.depth:
+                top.depth = depth
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
-                raise _refusal(f"*{event.anchor} names no anchor above; quote it if text", event)
+                message = f"*{event.anchor:.80} names no anchor above; if it is text, quote it"
+                raise _refusal(message, event)
             value, weight, depth = anchors[event.anchor]
             size += weight
             expansion += weight
-            if expansion > limits.ALIAS_EXPANSION:
-                raise _refusal(f"aliases expand to over {limits.ALIAS_EXPANSION:,} values", event)
+            if expansion > most_expansion:
+                raise _refusal(f"aliases expand to over {most_expansion:,} values", event)
             if len(stack) + depth > limits.NESTING:
-                raise _refusal(f"nested more than {limits.NESTING} levels deep", event)
+                raise _refusal(_TOO_DEEP, event)
+            top.depth = max(top.depth, depth)
         else:
             continue
 
-        if type(top.content) is list:
-            if top is root and isinstance(value, Bare) and value == "":
-                continue  # A `---` with nothing after it.
-            if top is root and root.content:
-                raise _refusal("a second document; keep one workflow in each file", event)
+        written += 1
+        if written > limits.FILE_VALUES:
+            raise _refusal(f"more than {limits.FILE_VALUES:,} keys and values", event)
+        if top is root:
+            if type(value) is not Bare or value:  # Otherwise a `---` with nothing after it.
+                if root.content:
+                    raise _refusal("a second document; keep one workflow in each file", event)
+                root.content.append(value)
+        elif type(top.content) is list:
             top.content.append(value)
         elif top.key is _NO_KEY:
             if not isinstance(value, str):
                 raise _refusal("a key must be text; quote a value that starts with '{'", event)
-            top.key = str(value)
-            if value in top.content:
+            is_merge = value == "<<" and not getattr(event, "style", None)
+            top.key = _MERGE if is_merge else intern(str(value))
+            if top.key in top.content and len(faults) < limits.FAULTS:
                 faults.append(Fault(f"the key {top.key!r:.80} is repeated", line=_line(event)))
         else:
-            if top.key == "<<":
-                top.merged = _merged(value, event) | (top.merged or {})
+            if top.key is _MERGE:
+                _merge(top, value, event)
             else:
                 top.content[top.key] = value
             top.key = _NO_KEY
@@ -122,8 +141,10 @@ def find_lines(text: bytes, paths: Iterable[KeyPath]) -> dict[KeyPath, int]:
             is_key = trail[-1] is _NO_KEY
             if is_key:
                 trail[-1] = getattr(event, "value", "")
-            if tuple(trail) in wanted:
+            if (is_key or type(trail[-1]) is int) and tuple(trail) in wanted:
                 lines.setdefault(tuple(trail), _line(event))
+                if len(lines) == len(wanted):
+                    break
             if is_key:
                 continue
         if isinstance(event, yaml.CollectionStartEvent):
@@ -132,7 +153,7 @@ def find_lines(text: bytes, paths: Iterable[KeyPath]) -> dict[KeyPath, int]:
         if isinstance(event, yaml.CollectionEndEvent):
             trail.pop()
         if trail:
-            trail[-1] = trail[-1] + 1 if isinstance(trail[-1], int) else _NO_KEY
+            trail[-1] = trail[-1] + 1 if type(trail[-1]) is int else _NO_KEY
     return lines
 
 
@@ -152,30 +173,43 @@ def _events(text: bytes) -> Iterator[Any]:
 
 def _syntax_fault(error: yaml.MarkedYAMLError, text: bytes) -> Fault:
     line = error.problem_mark.line if error.problem_mark else 0
-    source = text.split(b"\n", line + 1)[line:][:1]
-    if source and re.match(rb"[ \0]*\t", source[0]):
-        return Fault("YAML does not allow tabs for indentation; use spaces", line=line + 1)
+    found = re.match(rb"(?:[^\n]*+\n){%d}+([^\n]{0,1000})" % line, text)
+    source = found[1] if found else b""
     message = f"{error.problem} {error.context or ''}".strip()
-    if "mapping values are not allowed" in message:
-        message += "; check the indentation, and quote text that contains ': '"
-    elif error.context_mark and error.context_mark.line != line:
+    if re.match(rb" *\t", source) and "flow" not in message:
+        return Fault("YAML does not allow tabs for indentation; use spaces", line=line + 1)
+    if error.context_mark and error.context_mark.line != line:
         message += f" that starts on line {error.context_mark.line + 1}"
+    if b"\xc2\xa0" in source:
+        message += "; the line has a no-break space where a plain one may belong"
+    elif source.startswith(b"```"):
+        message += "; remove the Markdown fence"
+    elif "mapping values are not allowed" in message:
+        message += "; check the indentation, and quote text that contains ': '"
+    elif "escape" in message:
+        message += "; in single quotes a backslash is plain text"
+    elif re.search(rb"\{(item|params\.)", source):
+        message += "; put a name that contains '{' in quotes"
+    elif "block mapping" in message or "cannot start any token" in message:
+        message += "; check the indentation, and quote text that starts with punctuation"
     return Fault(message, line=line + 1)
 
 
-def _merged(value: Any, event: yaml.Event) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for mapping in reversed(value if isinstance(value, list) else [value]):
+def _tag(event: Any) -> str:
+    if event.tag != _TEXT_TAG and event.tag not in _JSON_TAGS:
+        shown = event.tag.replace("tag:yaml.org,2002:", "!!")
+        raise _refusal(f"{shown:.80} is a YAML tag; if it is text, quote it", event)
+    return str(event.tag)
+
+
+def _merge(target: _Open, value: Any, event: yaml.Event) -> None:
+    """Of several mappings that give a key, the first wins."""
+    target.merged = target.merged or {}
+    for mapping in value if isinstance(value, list) else [value]:
         if not isinstance(mapping, dict):
             raise _refusal("<< takes a mapping, or a list of mappings", event)
-        merged |= mapping
-    return merged
-
-
-def _depth(value: Any) -> int:
-    if isinstance(value, str):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+        for key, each in mapping.items():
+            target.merged.setdefault(key, each)
 
 
 def _line(event: Any) -> int:

@@ -1,6 +1,7 @@
 """Durations as people write them: `250ms`, `1h30m`, or a number of seconds."""
 
 import re
+from functools import lru_cache
 
 from dagexec.graph import limits
 
@@ -10,14 +11,15 @@ _SECONDS = re.compile(rf"{_NUMBER}(?:[eE][+-]?[0-9]{{1,2}})?")
 _PART = re.compile(rf"({_NUMBER}) ?(ms|[dhms]) ?")
 _PARTS = re.compile(rf"(?:{_PART.pattern}){{1,5}}")
 
+PATTERN = f"^(?:{_SECONDS.pattern}|{_PARTS.pattern})$"
+"""The texts that are durations, for a JSON Schema."""
+
 
 def parse_duration(duration: object) -> float:
     """Return the seconds in a text, a number or a `timedelta`, or raise ValueError."""
     seconds: float
-    if isinstance(duration, str) and _SECONDS.fullmatch(duration.strip()):
-        seconds = float(duration)
-    elif isinstance(duration, str) and _PARTS.fullmatch(duration.strip()):
-        seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(duration))
+    if isinstance(duration, str) and (written := _seconds_in(duration.strip())) is not None:
+        seconds = written
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
         seconds = duration
     elif hasattr(duration, "total_seconds"):
@@ -31,8 +33,19 @@ def parse_duration(duration: object) -> float:
     return float(seconds)
 
 
+@lru_cache(maxsize=256)
+def _seconds_in(text: str) -> float | None:
+    if _SECONDS.fullmatch(text):
+        return float(text)
+    if _PARTS.fullmatch(text):
+        return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+    return None
+
+
 def format_duration(seconds: float) -> str:
     """Write a duration briefly, in a form that `parse_duration` reads."""
+    if seconds <= 0:
+        return "0s"
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f}ms"
     if seconds < 59.95:

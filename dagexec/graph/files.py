@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,15 @@ from dagexec.graph import limits
 from dagexec.graph.document import Bare, find_lines, parse
 from dagexec.graph.draft import Draft
 from dagexec.graph.graph import building
+from dagexec.graph.tasks import Task
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
-_ESCAPE = re.compile(rb"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
+# JSON is YAML, but for characters written as two escapes, and a few that YAML wants escaped.
+_ONLY_JSON = re.compile(
+    rb"\\(?:(u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|\\)"
+    rb"|\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]"
+)
 
 
 def read_file(path: Path) -> Draft:
@@ -33,83 +39,126 @@ def read_file(path: Path) -> Draft:
 
 def read_text(text: bytes, file: str) -> Draft:
     """Read a workflow from the bytes of a file with the given name."""
-    if len(text) > limits.FILE_BYTES:
-        raise InvalidWorkflow([Fault(f"larger than {limits.FILE_BYTES >> 20} MiB", file=file)])
-    if file.lower().endswith(".json") and b"\\u" in text:
-        # JSON is YAML, but for writing a character such as an emoji as two escapes.
-        text = _ESCAPE.sub(_join_surrogates, text)
-    faults: list[Fault] = []
-    with building():
-        try:
-            document = parse(text, faults)
-        except InvalidWorkflow as error:
-            raise InvalidWorkflow([fault._replace(file=file) for fault in error.faults]) from None
-        draft = _draft(document, Path(file).stem, faults)
+    try:
+        if len(text) > limits.FILE_BYTES:
+            raise InvalidWorkflow([Fault(f"larger than {limits.FILE_BYTES >> 20} MiB")])
+        text = _as_utf8(text)
+        if file.lower().endswith(".json"):
+            _require_json(text)
+            text = _ONLY_JSON.sub(_as_yaml, text)
+        with building():
+            draft = _draft(text, Path(file).stem)
+    except InvalidWorkflow as error:
+        raise InvalidWorkflow([fault._replace(file=file) for fault in error.faults]) from None
     draft.locate = partial(_locate, text, file)
+    if len(draft.faults) >= limits.FAULTS:
+        draft.refuse([*draft.faults[: limits.FAULTS], Fault("too many faults to look for more")])
     return draft
 
 
-def _draft(document: Any, name: str, faults: list[Fault]) -> Draft:
+def _as_utf8(text: bytes) -> bytes:
+    encoding = json.detect_encoding(text)  # YAML's rules for telling encodings apart are JSON's.
+    try:
+        return text if encoding == "utf-8" else text.decode(encoding).encode()
+    except UnicodeDecodeError as error:
+        raise InvalidWorkflow([Fault(f"{error.reason}; save the file as UTF-8 text")]) from None
+
+
+def _require_json(text: bytes) -> None:
+    """Read as YAML alone, a `// comment` in a list would become part of an item."""
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except RecursionError:
+        return  # `parse` refuses it, and knows the line.
+    except msgspec.DecodeError as error:
+        found = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error))
+        problem, position = (found[1], int(found[2])) if found else ("it ends early", len(text))
+        if text.startswith((b"/", b"#"), position):
+            problem = "JSON has no comments, though YAML does"
+        fault = Fault(f"not valid JSON: {problem}", line=text.count(b"\n", 0, position) + 1)
+        raise InvalidWorkflow([fault]) from None
+
+
+def _as_yaml(found: re.Match[bytes]) -> bytes:
+    if found[0] == rb"\\":
+        return found[0]
+    return rb"\U%08x" % ord(json.loads(b'"' + found[0] + b'"'))
+
+
+def _draft(text: bytes, name: str) -> Draft:
+    repeats: list[Fault] = []
+    document = parse(text, repeats)
     if not isinstance(document, dict):
-        faults.append(Fault("a workflow is a mapping with a 'tasks' key", line=1))
-        document = {"tasks": {}}
-    keys = _keys({key: value for key, value in document.items() if not key.startswith("x-")})
+        what = "the file is empty" if document is None else "this is not a mapping"
+        raise InvalidWorkflow([Fault(f"{what}; a workflow starts with 'tasks:'", line=1)])
+    keys = _keys({key: it for key, it in document.items() if not key.startswith(("x-", "$schema"))})
     tasks = keys.pop("tasks", None)
-    for key in ("defaults", "params"):
-        if isinstance(keys.get(key), dict):
-            keys[key] = _keys(keys[key])
+    if isinstance(keys.get("defaults"), dict):
+        keys["defaults"] = _keys(keys["defaults"])
     if isinstance(keys.get("params"), dict):
         keys["params"] = {name: _param(value) for name, value in keys["params"].items()}
     draft = Draft(keys | {"name": keys.get("name") or name})
-    draft.faults += faults
-    if isinstance(tasks, list):
-        message = "must be a mapping, not a list: write 'build:' in place of '- name: build'"
+    draft.faults += repeats
+    if "tasks" not in document:
+        draft.faults.append(Fault("is required; it maps each task's id to its keys", ("tasks",)))
+    elif isinstance(tasks, dict):
+        _add_tasks(draft, tasks)
+    elif tasks is not None:
+        message = "must be a mapping of ids to tasks: write 'build:' in place of '- name: build'"
         draft.faults.append(Fault(message, ("tasks",)))
-    elif not isinstance(tasks, dict):
-        draft.faults.append(Fault("must map each task's id to its keys", ("tasks",)))
-    else:
-        for task_id in list(tasks):
-            task = tasks.pop(task_id)  # Freed as it is read, which halves a large file's memory.
-            if not isinstance(task, dict):
-                message = "must be a mapping with 'run: COMMAND' or 'call: module:function'"
-                draft.faults.append(Fault(message, ("tasks", task_id)))
-                task = {"run": "true"}  # Keeps the id known, so that it causes no further fault.
-            draft.add(task_id, _keys(task), _as_json)
     return draft
 
 
+def _add_tasks(draft: Draft, tasks: dict[str, Any]) -> None:
+    most = draft.settings.max_tasks
+    if len(tasks) > max(most, 10_000):  # A small file is read through, for its other faults.
+        raise InvalidWorkflow([Fault(f"{len(tasks):,} tasks are more than max_tasks, {most:,}")])
+    for task_id in list(tasks):
+        if len(draft.faults) >= limits.FAULTS:
+            return
+        task = tasks.pop(task_id)  # Freed as it is read, which halves a large file's memory.
+        if not isinstance(task, dict):
+            message = "must be a mapping with 'run: COMMAND' or 'call: module:function'"
+            draft.faults.append(Fault(message, ("tasks", task_id)))
+            task = {"run": "true"}  # Keeps the id known, so that it causes no further fault.
+        draft.add(task_id, _keys(task), _as_json)
+        if "args" in task or "for_each" in task:
+            draft.faults += _oversized(draft.tasks[-1])
+
+
+def _oversized(task: Task) -> Iterator[Fault]:
+    items = task.for_each if isinstance(task.for_each, list) else ()
+    for key, literals in (("args", (task.args or {}).values()), ("for_each", items)):
+        if max(map(len, literals), default=0) > limits.VALUE_BYTES:
+            yield Fault(f"a value is over {limits.VALUE_BYTES >> 20} MiB", ("tasks", task.id, key))
+
+
 def _keys(mapping: dict[str, Any]) -> dict[str, Any]:
-    """Keys whose value is empty, `~` or `null` are null."""
-    return {
-        key: None if type(value) is Bare and value.is_null else value
-        for key, value in mapping.items()
-    }
+    """Keys whose value is empty, `~` or `null` are null. Within `retry` they are left out."""
+    keys = {key: None if type(it) is Bare and it.is_null else it for key, it in mapping.items()}
+    if type(keys.get("retry")) is dict:
+        keys["retry"] = {key: it for key, it in _keys(keys["retry"]).items() if it is not None}
+    return keys
 
 
 def _param(value: Any) -> str | None:
-    if value is None:
+    if type(value) is Bare and value.is_null:
         return None
     return str(value) if isinstance(value, str) else _as_json(value).decode()
 
 
 def _as_json(value: Any) -> bytes:
     """A literal as JSON in which numbers keep their spelling, so `1.10` can still be text."""
-    if isinstance(value, dict):
-        pairs = (_as_json(key) + b":" + _as_json(each) for key, each in value.items())
-        return b"{" + b",".join(pairs) + b"}"
-    if isinstance(value, list):
-        return b"[" + b",".join(map(_as_json, value)) + b"]"
-    if isinstance(value, Bare) and value != "~":
-        return value.encode() or b"null"
-    return msgspec.json.encode(str(value))
+    return msgspec.json.encode(value, enc_hook=_bare_json)
 
 
-def _join_surrogates(escape: re.Match[bytes]) -> bytes:
-    return json.loads(b'"' + escape[1] + b'"').encode() if escape[1] else escape[0]
+def _bare_json(value: Bare) -> object:
+    return "~" if value == "~" else msgspec.Raw(value.encode() or b"null")
 
 
 def _locate(text: bytes, file: str, faults: list[Fault]) -> list[Fault]:
-    lines = find_lines(text, [fault.path for fault in faults])
+    paths = [fault.path for fault in faults if fault.path]
+    lines = find_lines(text, paths) if paths else {}
     located = []
     for fault in faults:
         starts = (fault.path[:length] for length in range(len(fault.path), 0, -1))

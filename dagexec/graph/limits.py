@@ -1,9 +1,15 @@
-"""The sizes past which input is refused. docs/guarantees.md lists them for users."""
+"""The sizes past which input is refused. docs/workflow-file.md lists a file's for users."""
 
 FILE_BYTES = 256 * 2**20
+FILE_VALUES = 20_000_000
+"""Keys, scalars, lists and mappings written in a file. A task of five fields has about 15."""
 NESTING = 64
-ALIAS_EXPANSION = 10_000_000
-"""Values that a file's aliases may stand for, in total."""
+ALIAS_EXPANSION = 20_000_000
+"""Values that a file's aliases may stand for, in total. Every 16 characters count as one more."""
+ALIAS_EXPANSION_PER_BYTE = 100
+"""The same for each byte of the file, so that a small file is never much work."""
+FAULTS = 1000
+"""After this many, looking for more only costs time."""
 
 TASKS = 10_000_000
 """The highest `max_tasks`."""

@@ -22,38 +22,26 @@ from pydantic import (
 
 from dagexec.errors import Fault
 from dagexec.graph import limits
-from dagexec.graph.durations import parse_duration
+from dagexec.graph.durations import PATTERN, parse_duration
 from dagexec.graph.names import name_fault
 from dagexec.graph.refs import Held, as_text
-from dagexec.graph.suggest import did_you_mean
+from dagexec.graph.suggest import key_hint
 from dagexec.graph.tasks import Backoff, Mode, Policy, Retry, When
 
-_FROM_OTHER_TOOLS = {
-    "needs": "after dependencies depends depends_on depends-on dependsOn deps requires upstream",
-    "run": "bash bash_command cmd cmds command commands script shell",
-    "call": "callable fn func function python_callable",
-    "retry": "max_retries retries",
-    "args": "arguments kwargs op_kwargs with",
-    "env": "environment",
-    "cwd": "dir workdir working_dir working-directory workingDir",
-    "for_each": "foreach loop matrix with_items withItems",
-    "allow_failure": "continue-on-error continue_on_error ignore_errors",
-    "concurrency": "max_parallel parallelism",
-    "tasks": "jobs stages steps",
-    "params": "parameters variables vars",
-}
-_OUR_WORD = {word: ours for ours, words in _FROM_OTHER_TOOLS.items() for word in words.split()}
 _WORDING = {
     "dict_type": "must be a mapping of names to values",
     "model_type": "must be a mapping of names to values",
-    "string_type": "must be text",
+    "string_type": "must be text; quote it if it starts with '{' or '[', or contains ': '",
     "tuple_type": "must be a list",
     "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
     "missing": "is required",
 }
 
 
 def _text(value: object) -> object:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool | int | float):
         return as_text(Held(value))
     return value.__fspath__() if hasattr(value, "__fspath__") else value
@@ -117,6 +105,8 @@ def _tolerance(value: object) -> bool | int | float:
 
 
 def _command(value: object) -> str | tuple[str, ...]:
+    if isinstance(value, str) and value.strip():
+        return _without_nul(str(value))
     parts = [_text(part) for part in (value if isinstance(value, list | tuple) else [value])]
     words = tuple(_without_nul(str(part)) for part in parts if isinstance(part, str))
     if len(words) < len(parts):
@@ -150,23 +140,30 @@ def _items(value: object) -> str | list[Any]:
     raise ValueError("must name a task, or be a list of items")
 
 
-def _schema(*types: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": list(types)})
+def _schema(*types: str, **keywords: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types), **keywords})
+
+
+_SCALARS = ("string", "number", "boolean")
+_ONE_OR_MORE = _schema(*_SCALARS, "array", items={"type": list(_SCALARS)})
 
 
 Text = Annotated[
     str,
     BeforeValidator(_text),
     AfterValidator(_without_nul),
-    _schema("string", "number", "boolean"),
+    _schema(*_SCALARS),
 ]
 Name = Annotated[Text, AfterValidator(_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed), _schema("string", "array")]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed), _ONE_OR_MORE]
 Variable = Annotated[Text, AfterValidator(_variable)]
-Variables = Annotated[tuple[Variable, ...], BeforeValidator(_listed), _schema("string", "array")]
+Variables = Annotated[tuple[Variable, ...], BeforeValidator(_listed), _ONE_OR_MORE]
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_a_switch)]
-Seconds = Annotated[float, PlainValidator(parse_duration), _schema("string", "number")]
+Seconds = Annotated[
+    float, PlainValidator(parse_duration), _schema("string", "number", pattern=PATTERN, minimum=0)
+]
 Limit = Annotated[Seconds, AfterValidator(_positive)]
+Param = Annotated[Any, AfterValidator(lambda it: _without_nul(it) if isinstance(it, str) else it)]
 Weights = Annotated[
     dict[Name, Count], BeforeValidator(_weighted), _schema("string", "array", "object")
 ]
@@ -200,8 +197,8 @@ class OptionsModel(LockingModel):
     retry: (
         Annotated[
             RetryModel,
-            BeforeValidator(_retry, json_schema_input_type=int | RetryModel),
-            AfterValidator(lambda model: Retry.checked(**dict(model))),
+            BeforeValidator(_retry, json_schema_input_type=Count | RetryModel),
+            AfterValidator(lambda model: Retry.checked(**vars(model))),
         ]
         | None
     ) = None
@@ -220,28 +217,31 @@ class OptionsModel(LockingModel):
 class BodyModel(Model):
     """The keys of a task that `defaults` cannot set."""
 
-    run: Annotated[Any, PlainValidator(_command), _schema("string", "array", "boolean")] | None = (
-        Field(None, description="A bash command, or a list of words to run with no shell.")
+    run: Annotated[Any, PlainValidator(_command), _ONE_OR_MORE] | None = Field(
+        None, description="A bash command, or a list of words to run with no shell."
     )
-    call: Annotated[Any, PlainValidator(_function), _schema("string")] | None = Field(
-        None, description="package.module:function"
-    )
-    needs: (
-        Annotated[tuple[str, ...], BeforeValidator(_listed), _schema("string", "number", "array")]
+    call: (
+        Annotated[Any, PlainValidator(_function), _schema("string", pattern="^[^: ]+:[^: ]+$")]
         | None
-    ) = Field(None, description="Tasks that must settle first.")
+    ) = Field(None, description="package.module:function")
+    needs: Annotated[tuple[str, ...], BeforeValidator(_listed), _ONE_OR_MORE] | None = Field(
+        None, description="Tasks that must settle first."
+    )
     args: dict[str, Any] | None = Field(None, description="Literal keyword arguments.")
-    inputs: (
-        dict[str, Annotated[Any, PlainValidator(_sources), _schema("string", "number", "array")]]
-        | None
-    ) = Field(None, description="parameter: task, or parameter: [tasks].")
-    for_each: Annotated[Any, PlainValidator(_items), _schema("string", "array")] | None = Field(
+    inputs: dict[str, Annotated[Any, PlainValidator(_sources), _ONE_OR_MORE]] | None = Field(
+        None, description="parameter: task, or parameter: [tasks]."
+    )
+    for_each: Annotated[Any, PlainValidator(_items), _schema(*_SCALARS, "array")] | None = Field(
         None, description="A task whose value is a list, or a list."
     )
 
 
 class TaskModel(BodyModel, OptionsModel):
     """A task."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"anyOf": [{"required": ["run"]}, {"required": ["call"]}]}
+    )
 
 
 class SettingsModel(LockingModel):
@@ -256,7 +256,7 @@ class SettingsModel(LockingModel):
     on_failure: Policy | None = None
     timeout: Limit | None = Field(None, description="For the whole run.")
     stall_timeout: Limit | None = None
-    params: dict[Name, Any] | None = Field(None, description="Defaults; null means required.")
+    params: dict[Name, Param] | None = Field(None, description="Defaults; null means required.")
     pools: dict[Name, Count] | None = Field(None, description="Capacities of counted limits.")
     defaults: OptionsModel | None = None
 
@@ -264,9 +264,9 @@ class SettingsModel(LockingModel):
 class WorkflowModel(SettingsModel):
     """A dagexec workflow."""
 
-    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
+    model_config = ConfigDict(json_schema_extra={"patternProperties": {r"^(x-|\$schema)": {}}})
 
-    tasks: dict[str, TaskModel]
+    tasks: dict[str, TaskModel] | None
 
 
 def validate(
@@ -276,7 +276,10 @@ def validate(
     try:
         checked = model.model_validate(given)
     except ValidationError as error:
-        details = error.errors(include_url=False)
+        if error.error_count() > limits.FAULTS:
+            faults.append(Fault(f"has {error.error_count():,} faults, too many to list", path))
+            return {}
+        details = error.errors(include_url=False, include_input=False)
         faults.extend(_fault(detail, path, hint=len(faults) < 100) for detail in details)
         wrong = {detail["loc"][0] for detail in details}
         checked = model.model_validate({key: given[key] for key in given if key not in wrong})
@@ -305,10 +308,8 @@ def _key_hint(path: tuple[str, ...]) -> str:
         model = OptionsModel
     elif within[-1] == "retry" and within != ["tasks", "retry"]:
         model = RetryModel
-    ours = _OUR_WORD.get(key)
-    if ours in model.model_fields:
-        note = ", which counts the first attempt too" if ours == "retry" else ""
-        return f"; write {ours!r}{note}"
     if model is WorkflowModel and key in OptionsModel.model_fields:
         return "; to set it for every task, put it under 'defaults'"
-    return did_you_mean(key, model.model_fields)
+    if model is not TaskModel and key in TaskModel.model_fields:
+        return "; it belongs in a task, so check the indentation"
+    return key_hint(str(key), model.model_fields)

@@ -1,9 +1,43 @@
-"""Did-you-mean hints."""
+"""Hints for a name that is not known: a near one, or dagexec's word for another tool's."""
 
 from collections.abc import Collection
-from itertools import islice
+from heapq import nsmallest
+from itertools import islice, pairwise
 
-_COMPARED = 2000
+_CONSIDERED = 2000
+_COMPARED = 40
+
+_FROM_OTHER_TOOLS = {
+    "needs": "after dependencies depends depends_on deps requires upstream",
+    "run": "bash bash_command cmd cmds command commands exec script shell",
+    "call": "callable fn func function python_callable",
+    "retry": "max_retries retries retry_policy",
+    "attempts": "count limit max max_attempts max_retries retries",
+    "args": "arguments kwargs op_kwargs with",
+    "env": "environment",
+    "cwd": "dir workdir working_dir working_directory",
+    "for_each": "loop matrix with_items",
+    "allow_failure": "continue_on_error ignore_errors",
+    "concurrency": "max_active_tasks max_parallel parallelism",
+    "timeout": "execution_timeout time_limit timeout_minutes",
+    "when": "condition if trigger_rule",
+    "uses": "pool",
+    "queue": "runs_on",
+    "tasks": "jobs stages steps",
+    "params": "parameters variables vars",
+    "defaults": "default_args",
+}
+_NOTES = {
+    "retry": ", which counts the first attempt too",
+    "attempts": ", which counts the first too",
+    "timeout": ", with a duration such as 5m",
+    "when": ": success, always or failure",
+}
+_NOT_OURS = {
+    "desc description doc version": "leave it out, or make it a # comment",
+    "id name": "a task is named by its key under 'tasks'",
+    "cron on schedule": "dagexec has no clock; start the workflow from cron or CI",
+}
 
 
 def did_you_mean(wrong: object, known: Collection[str]) -> str:
@@ -11,11 +45,39 @@ def did_you_mean(wrong: object, known: Collection[str]) -> str:
     from difflib import get_close_matches
 
     text = str(wrong)[:300]
-    if len(known) > _COMPARED:
-        # difflib takes microseconds a pair. A typo leaves one half of the name intact.
-        half = len(text) // 2
-        start, end = text[:half], text[half:]
-        alike = [name for name in known if name.endswith(end)][:_COMPARED]
-        known = [*alike, *islice((name for name in known if name.startswith(start)), _COMPARED)]
-    close = get_close_matches(text, known, n=1)
+    words = text.replace(",", " ").split()
+    if len(words) > 1 and all(word in known for word in words):
+        return f"; did you mean the list [{', '.join(words)}]?"
+    candidates = _candidates(text, known)
+    close = [name for name in candidates if name.casefold() == text.casefold()]
+    close = close or get_close_matches(text, candidates, n=1)
     return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def key_hint(key: str, known: Collection[str]) -> str:
+    """`did_you_mean` for a key of a workflow, which may be a habit from another tool."""
+    if "\xa0" in key:
+        return "; it has a no-break space where a plain one belongs"
+    word = _letters(key)
+    for ours in known:
+        if word in map(_letters, [ours, *_FROM_OTHER_TOOLS.get(ours, "").split()]):
+            return f"; write {ours!r}{_NOTES.get(ours, '') if word != _letters(ours) else ''}"
+    advice = next((it for words, it in _NOT_OURS.items() if word in words.split()), None)
+    return f"; {advice}" if advice else did_you_mean(key, known)
+
+
+def _letters(key: str) -> str:
+    """One spelling for `depends_on`, `depends-on` and `dependsOn`."""
+    return key.replace("_", "").replace("-", "").lower()
+
+
+def _candidates(text: str, known: Collection[str]) -> Collection[str]:
+    """A few likely names, since difflib takes milliseconds for each long one."""
+    if len(known) > _CONSIDERED:  # A typo leaves one half of the name intact.
+        start, end = text[: len(text) // 2], text[len(text) // 2 :]
+        known = [
+            *islice((name for name in known if name.endswith(end)), _CONSIDERED),
+            *islice((name for name in known if name.startswith(start)), _CONSIDERED),
+        ]
+    pairs = set(pairwise(text))
+    return nsmallest(_COMPARED, known, key=lambda name: len(pairs ^ set(pairwise(name))))
