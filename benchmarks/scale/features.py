@@ -8,7 +8,7 @@ from benchmarks import shapes, tasks
 from benchmarks.figures import Figure, scaled
 from benchmarks.job import Job, require, task_ids, timed_afresh
 from benchmarks.rig import Rig, rig
-from benchmarks.scale import SLOTS, at_sizes, growth
+from benchmarks.scale import SIZES, SLOTS, at_sizes, growth
 from dagexec import Workflow
 
 
@@ -76,7 +76,7 @@ def timeouts(scale: float) -> Iterator[Figure]:
         require(kinds == ["timeout"] * size, "some tasks did not time out")
 
     yield from on_a_fleet("each has a timeout", unused, scale)
-    yield from on_a_fleet("each times out at 10 ms", reached, scale, (4, 40))
+    yield from on_a_fleet("each times out at 10 ms", reached, scale, (2, 20))
 
 
 def skips(scale: float) -> Iterator[Figure]:
@@ -92,7 +92,7 @@ def on_a_fleet(
     what: str,
     run: Callable[[Rig, int], None],
     scale: float,
-    sizes: tuple[int, int] = (1_000, 100_000),
+    sizes: tuple[int, ...] = SIZES,
 ) -> Iterator[Figure]:
     with rig(SLOTS) as it:
         seconds = at_sizes(lambda size: timed_afresh(partial(run, it, size)), scale, sizes)

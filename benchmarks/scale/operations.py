@@ -12,7 +12,7 @@ from benchmarks import shapes, tasks
 from benchmarks.figures import Figure
 from benchmarks.job import Job, require, task_ids, timed
 from benchmarks.rig import Rig, rig
-from benchmarks.scale import SLOTS, at_sizes, growth, two_sizes
+from benchmarks.scale import SLOTS, at_sizes, growth, scaled_sizes
 from dagexec.testing.waiting import wait_until
 
 _PATIENCE = 600
@@ -22,7 +22,7 @@ def history(scale: float) -> Iterator[Figure]:
     """Whole commands, on a run whose tasks each printed a line and whose last task failed."""
     seconds: dict[str, dict[int, float]] = defaultdict(dict)
     with rig(SLOTS) as it:
-        for size in two_sizes(scale):
+        for size in scaled_sizes(scale):
             mended = it.folder / f"mended-{size}"
             flow = Job("history", shapes.layered(size)).workflow(call=tasks.chatter)
             flow.add("last", tasks.require_file, args={"path": str(mended)})
