@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from dagexec.attempt.host import Brief
-from dagexec.attempt.inquiry import StateInquiry
+from dagexec.attempt.inquiry import Inquiry, StateInquiry
+from dagexec.attempt.sealing import SealedInquiry
 from dagexec.backend.desk import Reason, must_stop, overrule
 from dagexec.backend.threads import ThreadSlot, start_thread
 from dagexec.coordinator.controls import Controls
@@ -297,6 +298,6 @@ class LocalRun:
 
 class _SeatDesk:
     def __init__(self, run: LocalRun, seat: Seat) -> None:
-        self.inquiry = run.inquiry
+        self.inquiry: Inquiry = SealedInquiry(run.inquiry) if seat.thread else run.inquiry
         self.reason_to_stop = run.reason_to_stop
         self.report = partial(run._interim, seat)
