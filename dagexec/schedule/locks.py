@@ -137,18 +137,27 @@ class LockTable:
 
     def obstacle(self, ticket: Ticket) -> Obstacle | None:
         """What stands in a waiting ticket's way, if anything does."""
-        rank, own_run = _rank(ticket), ticket_id(ticket.run, WHOLE_RUN)
-        for path, mode in _lines_of(ticket):
+        own_run = ticket_id(ticket.run, WHOLE_RUN)
+        for name, mode in _lines_of(ticket):
             if mode == "pool":
-                if obstacle := self._pool_obstacle(ticket, path, own_run):
-                    return obstacle
-                continue
-            for other in _CONFLICTS[mode]:
-                line = self._lines.get((path, other), [])
-                ahead = bisect_left(line, rank)
-                ends = [*line[: min(2, ahead)], *line[max(0, ahead - 2) : ahead]]
-                if others := [self.tickets[each[3]] for each in ends if each[3] != own_run]:
-                    return Obstacle("lock", path, others[0], others[-1], ahead)
+                obstacle = self._pool_obstacle(ticket, name, own_run)
+            else:
+                obstacle = self._lock_obstacle(ticket, name, mode, own_run)
+            if obstacle:
+                return obstacle
+        return None
+
+    def _lock_obstacle(self, ticket: Ticket, path: str, mode: str, own_run: str) -> Obstacle | None:
+        ends: list[_Rank] = []
+        total = 0
+        for other in _CONFLICTS[mode]:
+            line = self._lines.get((path, other))
+            if line and (ahead := bisect_left(line, _rank(ticket))):
+                ends += line[: min(2, ahead)] + line[max(0, ahead - 2) : ahead]
+                total += ahead
+        if others := [each for each in ends if each[3] != own_run]:
+            first, nearest = self.tickets[min(others)[3]], self.tickets[max(others)[3]]
+            return Obstacle("lock", path, first, nearest, total)
         return None
 
     def _pool_obstacle(self, ticket: Ticket, pool: str, own_run: str) -> Obstacle | None:
@@ -168,15 +177,17 @@ class LockTable:
 
     def _front_of(self, pool: str) -> Iterator[str]:
         """The waiters near enough to the front of a pool's line that they might fit."""
-        total = 0
+        total = heaviest_run = 0
         for is_waiting, *_, key in self._lines.get((pool, "pool"), ()):
             ticket = self.tickets[key]
             if is_waiting:
                 yield key
-            if ticket.task != WHOLE_RUN:  # A run's own weight does not count for its tasks.
-                total += ticket.uses[pool][0]
-                if total >= ticket.uses[pool][1]:
-                    return
+            weight, capacity = ticket.uses[pool]
+            total += weight
+            if ticket.task == WHOLE_RUN and ticket.holds:  # Its own tasks do not count this.
+                heaviest_run = max(heaviest_run, weight)
+            elif total - heaviest_run >= capacity:
+                return
 
     def _leave_lines(self, ticket: Ticket) -> None:
         for key in _lines_of(ticket) if ticket.state != "asleep" else ():

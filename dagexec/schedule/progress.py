@@ -21,6 +21,9 @@ class Progress:
         self.now = 0.0
         self.withdrawing = False
         """Offers are being taken back, so new ones wait to be made again with the rest."""
+        self.lacks_locks = False
+        """The run has lost its own locks. Until it has them again its tasks ask for nothing:
+        they would carry a stale fence, or take what the new holder's tasks need."""
         self._chords = chords
         self._consults = consults
         self._due: deque[Node] = deque()
@@ -74,8 +77,14 @@ class Progress:
     def offer(self, node: Node) -> None:
         node.phase, node.offered_at = "offered", self.now
         self._wave_used_lanes = True
-        if not self.withdrawing:
+        if not (self.withdrawing or self.lacks_locks):
             self.commands.offers.append(node)
+
+    def withdraw(self) -> None:
+        """Have every unclaimed offer and task ticket taken back."""
+        if not self.withdrawing:
+            self.withdrawing = self.commands.withdraw = True
+            self.commands.drop_offers()
 
     def leave_seat(self, node: Node) -> None:
         """Let the next item of a fan-out take this one's place."""
@@ -97,12 +106,11 @@ class Progress:
         if is_stricter:
             state.halt, state.halt_cause = halt, cause
         state.forced |= force
-        if not state.released:
+        if state.released:
+            self.withdraw()
+        else:
             state.any_started = False  # Not under these locks, so there is nothing to clean up.
             self.release()
-        elif not self.withdrawing:
-            self.withdrawing = self.commands.withdraw = True
-            self.commands.drop_offers()
 
     def succeed(self, node: Node) -> None:
         """An attempt succeeded. The task has too, unless it spawned others."""
@@ -116,8 +124,12 @@ class Progress:
         except ValueError as error:
             node.family_error = TaskError("value", str(error))
             self.fail(node)
-        else:
-            self._open(node)
+            return
+        for member in self.state.members(node):
+            for parent in (self.state.nodes[index] for index in member.parents):
+                if parent.settled:  # An ancestor of its owner, which may be a cleanup.
+                    self._pass_on(parent, member)
+        self._open(node)
 
     def fail(self, node: Node) -> None:
         """A task failed for good."""
@@ -218,7 +230,7 @@ class Progress:
         if takes_locks(recipe):
             ticket = ticket_for(state, node)
             node.phase, node.offered_at = "locking", self.now
-            if ticket and not self.withdrawing:
+            if ticket and not (self.withdrawing or self.lacks_locks):
                 self.commands.tickets.append(ticket)
         else:
             if "{" in recipe.queue:

@@ -70,6 +70,7 @@ class _Review:
         node.setbacks = Setbacks(earlier) if earlier else None
         node.phase = "waiting"
         node.outcome = node.claim = node.family = node.family_error = node.fence = None
+        self._state.mark([node])  # If it was held back from its source, it is no longer.
 
 
 def _sorted(siblings: list[Node]) -> list[Node]:

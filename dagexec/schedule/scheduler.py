@@ -143,8 +143,12 @@ class Scheduler:
         self._progress.halt(request.halt, request.cause, force=request.force)
 
     def _on_withdrawn(self, _: events.Withdrawn | events.Restarted) -> None:
+        self._progress.withdrawing = self._progress.commands.withdraw = False
+        self._decide_afresh()
+
+    def _decide_afresh(self) -> None:
+        """Go over the tasks that were ready, of which no offer or ticket is left."""
         state, progress = self.state, self._progress
-        progress.withdrawing = progress.commands.withdraw = False
         progress.commands.drop_offers()
         for node in state.nodes:
             if node.family and node.family.held:
@@ -159,17 +163,23 @@ class Scheduler:
         heapq.heapify(self._retries)
 
     def _on_granted(self, grant: events.Granted) -> None:
-        state = self.state
+        state, progress = self.state, self._progress
         if grant.task == WHOLE_RUN:
+            lacked_locks, progress.lacks_locks = progress.lacks_locks, False
             state.fence = grant.fence
             if not state.released:
-                self._progress.release()
+                progress.release()
+            elif lacked_locks and not progress.withdrawing:
+                self._decide_afresh()
         elif (node := state.nodes[grant.task]).phase == "locking":
             node.fence = grant.fence
-            self._progress.offer(node)
+            progress.offer(node)
 
     def _on_lapsed(self, event: events.Lapsed) -> None:
-        if event.task != WHOLE_RUN and (node := self.state.nodes[event.task]).phase == "offered":
+        if event.task == WHOLE_RUN:
+            self.state.fence, self._progress.lacks_locks = None, True
+            self._progress.withdraw()
+        elif (node := self.state.nodes[event.task]).phase == "offered":
             node.phase, node.fence = "locking", None
             offers = self._progress.commands.offers
             offers[:] = [offer for offer in offers if offer is not node]
@@ -182,8 +192,8 @@ class Scheduler:
         self._on_withdrawn(event)
         for lane in list(self.state.claims):
             self._on_lost(events.Lost(lane))
-        self.state.fence = None
         if ticket := ticket_for(self.state, None):
+            self.state.fence, self._progress.lacks_locks = None, True
             self._progress.commands.tickets.append(ticket)
 
     def _on_reopened(self, event: events.Reopened) -> None:
@@ -191,12 +201,12 @@ class Scheduler:
         state.concurrency = event.concurrency or state.concurrency
         if state.ending is not None:
             self._reopen(event)
-        elif state.halt or state.counts["failed"] or event.start_from:
+            return
+        self._set_deadline()
+        if state.halt or state.counts["failed"] or event.start_from:
             # What to redo can only be worked out at rest: let the running tasks end first.
             self._progress.halt("fail_fast", force=True)
             self._reopening = event
-        else:
-            self._set_deadline()
 
     _HANDLERS: ClassVar[dict[type, Callable[[Any, Any], None]]] = {
         events.Begun: _on_begun,
@@ -229,8 +239,9 @@ class Scheduler:
         """Undo the claim of a task that was never started."""
         node.attempts -= 1
         node.claim = None
-        if node.setbacks and (node.setbacks.failures or node.setbacks.losses):
-            node.outcome, node.claim = node.setbacks.earlier.pop()
+        setbacks = node.setbacks
+        if setbacks and (setbacks.failures or setbacks.losses or setbacks.singly):
+            node.outcome, node.claim = setbacks.earlier.pop()
         self._progress.requeue(node)
 
     def _after_setback(self, node: Node, outcome: Outcome) -> None:
@@ -289,7 +300,7 @@ class Scheduler:
         state = self.state
         holds_its_locks = state.ending is None and state.fence is not None
         if state.ending is not None:
-            self._progress.withdrawing = False
+            self._progress.withdrawing = self._progress.commands.withdraw = False
         reopen(state, event.start_from)
         self._reopening = state.ending = state.finished = state.halt = state.halt_cause = None
         state.forced = state.released = False

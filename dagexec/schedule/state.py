@@ -153,8 +153,8 @@ class RunState:
                 source = self.node(task.for_each)
                 if source.task.for_each is None:
                     source.feeds = True
-                elif not (node.cleanup or source.settled or source.task.id in task.input_sources()):
-                    node.follows = source.index
+                elif source.owner == node.owner and not node.cleanup:
+                    node.follows = None if source.task.id in task.input_sources() else source.index
 
     def node(self, task_id: str) -> Node:
         return self.nodes[self.index[task_id]]

@@ -1,0 +1,66 @@
+"""A scheduler driven by task ids, for examples."""
+
+from dagexec.graph.tasks import Recipe, Task
+from dagexec.schedule import events
+from dagexec.schedule.events import Outcome, TaskError
+from dagexec.schedule.scheduler import Scheduler
+from tests.schedule.workflows import graph_of
+
+ERROR = TaskError("exception", "it broke")
+
+
+def task(task_id: str, *needs: str, for_each=None, **options) -> Task:
+    """`for_each` is a task's id or a number of items."""
+    if isinstance(for_each, int):
+        for_each = [str(item).encode() for item in range(for_each)]
+    implied = (for_each,) if isinstance(for_each, str) else ()
+    return Task(task_id, Recipe(call="jobs:work", **options), needs + implied, for_each=for_each)
+
+
+class Driver:
+    """Answers each withdrawal at once. Every task runs in a lane named after it."""
+
+    def __init__(self, *tasks: Task, mode="eager", chords=False, **settings) -> None:
+        self.scheduler = Scheduler(graph_of(list(tasks), mode=mode, **settings), chords=chords)
+        self.state, self.now = self.scheduler.state, 100.0
+        self.send(events.Begun())
+
+    def __getitem__(self, task_id: str):
+        return self.state.node(task_id)
+
+    def send(self, event: events.Event) -> None:
+        self.scheduler.handle(self.now, event)
+        self.commands = self.scheduler.take_commands()
+        if self.commands.withdraw:
+            self.send(events.Withdrawn())
+
+    def having(self, phase: str) -> list[str]:
+        return [node.task.id for node in self.state.in_order() if node.phase == phase]
+
+    @property
+    def offered(self) -> list[str]:
+        return self.having("offered")
+
+    def start(self, *task_ids: str) -> None:
+        assert all(self[name].phase == "offered" for name in task_ids)
+        self.send(events.Claimed(task_ids[0], "worker", [self[name].index for name in task_ids]))
+
+    def succeed(self, *task_ids: str, **fields) -> None:
+        for name in task_ids:
+            if self[name].phase != "running":
+                self.start(name)
+            outcome = Outcome(self[name].index, self[name].attempts, self.now, self.now, **fields)
+            self.send(events.Reported(self[name].claim.lane, [outcome]))
+
+    def fail(self, *task_ids: str, ending="done") -> None:
+        self.succeed(*task_ids, error=ERROR, ending=ending)
+
+    def cancel(self, *, force: bool = False) -> None:
+        self.send(events.StopRequested("cancelled", force))
+
+    def retry(self, *start_from: str) -> None:
+        self.send(events.Reopened(list(start_from)))
+
+    def wait_until_due(self) -> None:
+        self.now = self.scheduler.next_due
+        self.send(events.Tick())

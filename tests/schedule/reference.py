@@ -1,0 +1,97 @@
+"""The outcomes of a run that nothing halts, worked out one task after the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from dagexec.graph.tasks import Task
+from tests.schedule.workflows import Result
+
+
+@dataclass
+class Expected:
+    task: Task
+    blocked: bool = False
+    alarmed: bool = False
+    cleanup: bool = False
+    status: str = "skipped"
+    length: int | None = None
+    items: list["Expected"] | None = None
+    at_expansion: tuple[bool, bool] = field(default=(False, False))
+    """Whether it was blocked and alarmed, before any of its items had run."""
+
+    @property
+    def counts_as_failed(self) -> bool:
+        return self.status == "failed" and self.task.recipe.allow_failure is not True
+
+    def inherit(self, parent: "Expected") -> None:
+        self.blocked |= parent.blocked or parent.counts_as_failed
+        self.alarmed |= parent.alarmed or parent.status == "failed"
+
+
+class Reference:
+    def __init__(self, tasks: list[Task], result_of: Callable[[str, Task], Result]) -> None:
+        self._result_of = result_of
+        self._all: dict[str, Expected] = {}
+        declared = self._group(tasks, "", Expected(tasks[0]))
+        self.statuses = {name: each.status for name, each in self._all.items()}
+        self.ending = "failed" if any(each.counts_as_failed for each in declared) else "succeeded"
+
+    def _group(self, tasks: list[Task], prefix: str, owner: Expected) -> list[Expected]:
+        siblings: dict[str, Expected] = {}
+        for task in tasks:
+            me = Expected(task, alarmed=owner.alarmed)
+            me.cleanup = owner.cleanup or task.recipe.when != "success"
+            parents = {need: siblings.get(need) or self._all[need] for need in task.needs}
+            source = parents[task.for_each] if isinstance(task.for_each, str) else None
+            is_pipelined = (
+                source is not None
+                and source.items is not None
+                and task.for_each in siblings
+                and task.for_each not in task.input_sources()
+                and not me.cleanup
+            )
+            for parent in parents.values():
+                if is_pipelined and parent is source:
+                    me.blocked |= source.at_expansion[0]
+                    me.alarmed |= source.at_expansion[1]
+                else:
+                    me.inherit(parent)
+            siblings[task.id] = self._all[prefix + task.id] = me
+            if {"success": not me.blocked, "always": True, "failure": me.alarmed}[task.recipe.when]:
+                if task.for_each is None:
+                    self._run(prefix + task.id, me)
+                else:
+                    self._fan_out(prefix + task.id, me, source)
+            if is_pipelined:
+                me.inherit(source)
+                if me.blocked and me.status == "succeeded":
+                    me.status = "skipped"
+        return list(siblings.values())
+
+    def _run(self, name: str, me: Expected) -> None:
+        result = self._result_of(name, me.task)
+        spawned = self._group(list(result.spawned), f"{name}/", me)
+        is_ok = result.ok and not any(each.counts_as_failed for each in spawned)
+        me.status, me.length = ("succeeded", result.length) if is_ok else ("failed", None)
+
+    def _fan_out(self, name: str, me: Expected, source: Expected | None) -> None:
+        if source is None:
+            runnable = [True] * len(me.task.for_each)
+        elif source.task.for_each is not None:
+            runnable = [pair.status == "succeeded" for pair in source.items or ()]
+        elif source.length is not None:
+            runnable = [True] * source.length
+        else:
+            me.status = "failed"
+            return
+        me.at_expansion, me.items = (me.blocked, me.alarmed), []
+        for position, runs in enumerate(runnable):
+            item = Expected(me.task, alarmed=me.alarmed, cleanup=me.cleanup)
+            self._all[f"{name}[{position}]"] = item
+            me.items.append(item)
+            if runs:
+                self._run(f"{name}[{position}]", item)
+        allowed = me.task.recipe.allow_failure
+        allowed *= len(runnable) if isinstance(allowed, float) else 1
+        failed = sum(item.counts_as_failed for item in me.items)
+        me.status = "failed" if failed > allowed else "succeeded"

@@ -1,0 +1,97 @@
+"""Fail-fast, cancel and the run's timeout, and the cleanups that outlive them."""
+
+from dagexec.graph.tasks import Retry
+from dagexec.schedule import events
+from dagexec.schedule.events import WHOLE_RUN
+from tests.schedule.driver import Driver, task
+
+
+def with_cleanups(**settings):
+    return Driver(
+        task("work"),
+        task("next", "work"),
+        task("always", "next", when="always"),
+        task("undo", "next", when="failure"),
+        task("after", "always", "undo"),
+        **settings,
+    )
+
+
+def test_a_rollback_that_is_not_needed_blocks_nothing():
+    run = with_cleanups()
+    run.succeed("work", "next", "always", "after")
+    assert (run.having("skipped"), run.state.ending) == (["undo"], "succeeded")
+
+
+def test_a_failure_passes_through_cleanups_that_succeed():
+    run = with_cleanups()
+    run.fail("work")
+    run.succeed("always", "undo")
+    assert (run["after"].blocked_by, run.state.ending) == ("work", "failed")
+
+
+def test_a_cancel_before_any_start_runs_no_cleanup():
+    run = with_cleanups()
+    run.cancel()
+    assert (run.state.counts["cancelled"], run.state.ending) == (5, "cancelled")
+
+
+def test_a_cancel_between_tasks_needs_no_rollback():
+    run = with_cleanups()
+    run.succeed("work")
+    run.cancel()
+    assert run.offered == ["always"]
+
+
+def test_a_task_stopped_while_running_needs_the_rollback_until_the_cancel_is_forced():
+    run = with_cleanups()
+    run.start("work")
+    run.cancel()
+    run.succeed("work", ending="stopped")
+    run.cancel()
+    assert (run.offered, run.state.stop_level) == (["always", "undo"], 1)
+    run.cancel(force=True)
+    assert (run.state.counts["cancelled"], run.state.ending) == (5, "cancelled")
+
+
+def test_the_timeout_ends_a_run_after_its_cleanups():
+    run = with_cleanups(timeout=30.0)
+    run.succeed("work")
+    assert run.scheduler.next_due == 130
+    run.wait_until_due()
+    run.succeed("always")
+    assert run.state.ending == "timed_out"
+
+
+def test_fail_fast_lets_running_tasks_end_but_starts_and_retries_nothing():
+    run = Driver(
+        task("bad"),
+        task("busy"),
+        task("flaky", retry=Retry.fixed(3)),
+        task("idle"),
+        task("undo", "bad", when="failure", retry=Retry.fixed(2)),
+        on_failure="fail_fast",
+    )
+    run.start("busy")
+    run.fail("flaky", "bad", "undo")
+    run.wait_until_due()
+    run.succeed("busy", "undo")
+    assert (run.having("failed"), run.having("skipped")) == (["bad", "flaky"], ["idle"])
+    assert (run["flaky"].attempts, run.state.ending) == (1, "failed")
+
+
+def test_a_run_cancelled_while_it_waits_for_its_locks_ends_at_once():
+    run = with_cleanups(locks=("deploy",))
+    assert run.offered == []
+    run.cancel()
+    assert run.state.ending == "cancelled"
+
+
+def test_a_run_that_lost_its_locks_asks_for_nothing_and_then_uses_its_new_fence():
+    run = Driver(task("plain"), task("locked", locks=("db",)), locks=("deploy",))
+    run.send(events.Granted(WHOLE_RUN, 7))
+    run.send(events.Lapsed(WHOLE_RUN))
+    assert run.commands.offers == run.commands.tickets == []
+    run.send(events.Granted(WHOLE_RUN, 9))
+    assert [run.scheduler.order(node).fence for node in run.commands.offers] == [9]
+    assert [ticket.name for ticket in run.commands.tickets] == ["locked"]

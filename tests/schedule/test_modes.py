@@ -1,0 +1,83 @@
+"""Given the same luck, waves, eager mode and a naive walk of the graph all end alike."""
+
+import threading
+import time
+from random import Random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from dagexec import Context, Workflow
+from dagexec.graph.tasks import Task
+from tests.schedule.reference import Reference
+from tests.schedule.workflows import Result, graph_of, random_success, random_tasks, sometimes
+from tests.schedule.world import World
+
+seeds = st.integers(0, 2**32)
+
+
+def luck(seed: int, task_id: str, attempt: int) -> Result:
+    random = Random(f"{seed} {task_id}")
+    failures = sometimes(random, 0.3, 1, 2, 3, otherwise=0)
+    return random_success(random, task_id, []) if attempt > failures else Result(False)
+
+
+def expected(seed: int, tasks: list[Task]) -> Reference:
+    def at_last_attempt(task_id, task):
+        return luck(seed, task_id, task.recipe.retry.attempts if task.recipe.retry else 1)
+
+    return Reference(tasks, at_last_attempt)
+
+
+@settings(max_examples=150)
+@given(seeds, st.booleans())
+def test_both_modes_agree_with_the_reference(seed, chords):
+    random = Random(seed)
+    tasks = random_tasks(random, "t", random.randint(1, 9))
+    reference = expected(seed, tasks)
+    for mode in ("waves", "eager"):
+        world = World(graph_of(tasks, mode=mode), random, chords=chords)
+        world.attempt = lambda order: (luck(seed, order.id, order.attempt), "done")
+        world.finish()
+        state = world.scheduler.state
+        assert {node.task.id: node.phase for node in state.in_order()} == reference.statuses
+        assert state.ending == reference.ending
+
+
+@settings(max_examples=40)
+@given(seeds, st.sampled_from(["waves", "eager"]), st.integers(1, 3))
+def test_real_threads_agree_with_the_reference_and_keep_to_the_cap(seed, mode, cap):
+    """The scheduler offers all that is ready. It is the backend that enforces the cap."""
+    slots = threading.Semaphore(cap)
+    overruns = []
+
+    def keys_of(task):
+        recipe = task.recipe
+        keys = {"needs": task.needs, "inputs": task.inputs, "when": recipe.when}
+        keys["allow_failure"] = "50%" if recipe.allow_failure == 0.5 else recipe.allow_failure
+        keys["retry"] = recipe.retry and replace(recipe.retry, delay=0)
+        if task.for_each is not None:
+            keys |= {"for_each": task.for_each, "concurrency": recipe.concurrency}
+        return keys
+
+    def work(ctx: Context, item=None, value=None):
+        if slots.acquire(blocking=False):
+            time.sleep(0.001)
+            slots.release()
+        else:
+            overruns.append(ctx.task_id)
+        result = luck(seed, ctx.task_id, ctx.attempt)
+        if not result.ok:
+            raise RuntimeError("bad luck")
+        for task in result.spawned:
+            ctx.spawn(task.id, work, **keys_of(task))
+        return 7 if result.length is None else list(range(result.length))
+
+    tasks = random_tasks(Random(seed), "t", 7)
+    flow = Workflow(mode=mode, concurrency=cap)
+    for task in tasks:
+        flow.add(task.id, work, **keys_of(task))
+    result = flow.run()
+    assert {name: task.status for name, task in result.items()} == expected(seed, tasks).statuses
+    assert not overruns

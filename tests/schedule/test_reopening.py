@@ -1,0 +1,66 @@
+"""What `retry RUN` runs again."""
+
+from dagexec.graph.tasks import Retry
+from dagexec.schedule.reopening import cleanups_that_ran
+from tests.schedule.driver import Driver, task
+
+
+def test_a_success_below_an_allowed_failure_is_redone():
+    run = Driver(task("a"), task("b", "a", allow_failure=True), task("c", "b"))
+    run.succeed("a")
+    run.fail("b")
+    run.succeed("c")
+    run.retry()
+    assert (run.having("succeeded"), run.offered) == (["a"], ["b"])
+
+
+def test_only_the_failed_items_of_a_pipeline_are_redone():
+    run = Driver(task("fetch", for_each=2), task("parse", for_each="fetch"))
+    run.fail("fetch[0]")
+    run.succeed("fetch[1]", "parse[1]")
+    run.retry()
+    run.succeed("fetch[0]", "parse[0]")
+    assert (run["parse[1]"].attempts, run.state.ending) == (1, "succeeded")
+
+
+def test_items_are_still_paired_after_a_cancel_that_came_before_they_existed():
+    run = Driver(task("gate"), task("fetch", for_each=2), task("parse", "gate", for_each="fetch"))
+    run.start("fetch[0]")
+    run.cancel()
+    run.succeed("fetch[0]", ending="stopped")
+    run.retry()
+    run.succeed("gate", "fetch[1]")
+    assert run.offered == ["fetch[0]", "parse[1]"]
+
+
+def test_starting_from_a_task_drops_what_it_spawned():
+    run = Driver(task("a"), task("b", "a"), task("other"))
+    run.succeed("a", spawned=[task("x")])
+    run.succeed("a/x", "b", "other")
+    run.retry("a")
+    assert (run.offered, run.having("succeeded"), run.state.total) == (["a"], ["other"], 3)
+
+
+def test_a_task_gets_all_its_attempts_again():
+    run = Driver(task("a", retry=Retry.fixed(2, 0)))
+    run.fail("a", "a")
+    run.retry()
+    run.fail("a", "a")
+    assert (run["a"].attempts, run.state.ending) == (4, "failed")
+
+
+def test_an_unfinished_run_lets_running_tasks_end_first_and_gets_a_new_deadline():
+    run = Driver(task("bad"), task("busy"), timeout=30.0)
+    run.start("busy")
+    run.fail("bad")
+    run.now += 1000
+    run.retry()
+    assert (run.offered, run.state.stop_level, run.scheduler.next_due) == ([], 0, 1130)
+    run.succeed("busy", "bad")
+    assert (run["busy"].attempts, run.state.ending) == (1, "succeeded")
+
+
+def test_only_cleanups_that_ran_are_named():
+    run = Driver(task("a"), task("tidy", "a", when="always"), task("undo", "a", when="failure"))
+    run.succeed("a", "tidy")
+    assert cleanups_that_ran(run.state) == ["tidy"]

@@ -1,0 +1,83 @@
+"""Random workflows, and random things for their tasks to return and to spawn."""
+
+from random import Random
+from typing import NamedTuple
+
+from dagexec.graph.graph import Graph, link
+from dagexec.graph.tasks import Recipe, Retry, Settings, Task
+
+RETRIES = [Retry.fixed(2, 0), Retry.fixed(3, 1), Retry.exponential(2, 2)]
+
+
+class Result(NamedTuple):
+    """How a task's own work went. `length` is that of its value, or None if that is no list."""
+
+    ok: bool
+    length: int | None = None
+    spawned: tuple[Task, ...] = ()
+
+    @property
+    def value(self) -> bytes:
+        return b"7" if self.length is None else str(list(range(self.length))).encode()
+
+
+def graph_of(tasks: list[Task], **settings) -> Graph:
+    graph, faults = link(Settings(**settings), tasks)
+    assert not faults
+    return graph
+
+
+def sometimes(random: Random, chance: float, *choices, otherwise=None):
+    """Shrinking a random source leads to `otherwise`."""
+    return random.choice(choices) if random.random() > 1 - chance else otherwise
+
+
+def random_graph(random: Random) -> Graph:
+    return graph_of(
+        random_tasks(random, "t", random.randint(1, 7)),
+        mode=random.choice(["eager", "waves"]),
+        concurrency=sometimes(random, 0.4, 1, 2),
+        on_failure=sometimes(random, 0.3, "fail_fast", otherwise="continue"),
+        timeout=sometimes(random, 0.15, 4.0, 15.0),
+        locks=sometimes(random, 0.25, ("whole",), otherwise=()),
+    )
+
+
+def random_tasks(random: Random, prefix: str, count: int, outside=()) -> list[Task]:
+    """Each comes after its prerequisites."""
+    tasks: list[Task] = []
+    for position in range(count):
+        earlier = [*outside, *(task.id for task in tasks)]
+        fan_outs = [task.id for task in tasks if task.for_each is not None]
+        needs = [name for name in earlier if sometimes(random, 0.35, True)]
+        items = sometimes(random, 0.25, [b"0", b"1"], [b"0", b"1", b"2"], [b"0"], [])
+        if earlier:
+            items = sometimes(random, 0.15, *earlier, otherwise=items)
+        if fan_outs:
+            items = sometimes(random, 0.35, *fan_outs, otherwise=items)
+        if isinstance(items, str) and items not in needs:
+            needs.append(items)
+        inputs = {"value": random.choice(needs)} if needs and sometimes(random, 0.15, 1) else None
+        recipe = random_recipe(random, fans_out=items is not None)
+        tasks.append(Task(f"{prefix}{position}", recipe, tuple(needs), None, inputs, items))
+    return tasks
+
+
+def random_recipe(random: Random, *, fans_out: bool) -> Recipe:
+    tolerances = (True, 1, 0.5) if fans_out else (True,)
+    return Recipe(
+        call="jobs:work",
+        when=sometimes(random, 0.25, "always", "failure", otherwise="success"),
+        allow_failure=sometimes(random, 0.25, *tolerances, otherwise=False),
+        retry=sometimes(random, 0.3, *RETRIES),
+        on_worker_lost=sometimes(random, 0.15, "fail", otherwise="rerun"),
+        concurrency=sometimes(random, 0.4 * fans_out, 1, 2),
+        locks=sometimes(random, 0.2, ("own",), otherwise=()),
+    )
+
+
+def random_success(random: Random, task_id: str, ancestors: list[str]) -> Result:
+    length = sometimes(random, 0.3, 0, 1, 3, None, otherwise=2)
+    depth = task_id.count("/")
+    count = sometimes(random, (0.15, 0.15, 0)[depth], 1, 2, 3, otherwise=0)
+    return Result(True, length, tuple(random_tasks(random, "s", count, ancestors[:2])))
