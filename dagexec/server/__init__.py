@@ -1,0 +1,1 @@
+"""The dashboard, the HTTP API and metrics. Nothing here imports or runs a workflow's code."""

@@ -1,0 +1,76 @@
+"""The web application, put together."""
+
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from dagexec.api.client import Client
+from dagexec.errors import DagexecError
+from dagexec.server.gate import Gate
+from dagexec.server.replies import Json, explain
+from dagexec.server.routes import acting, overview, reading, shapes
+from dagexec.server.routes.given import Service
+from dagexec.server.tokens import Tokens
+
+BODY_BYTES = 16 * 2**20
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def create_app(client: Client, tokens: Tokens, hosts: Sequence[str]) -> FastAPI:
+    """An application over a client's runs, which answers requests sent to the named hosts."""
+    service = Service(client)
+
+    @asynccontextmanager
+    async def warming(_: FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        threading.Thread(target=service.views.keep_warm, args=[stop], daemon=True).start()
+        yield
+        stop.set()
+
+    app = FastAPI(
+        title="dagexec",
+        version=version("dagexec"),
+        docs_url=None,  # Both pages load their scripts from the internet.
+        redoc_url=None,
+        lifespan=warming,
+        generate_unique_id_function=lambda route: route.name,
+        middleware=[
+            Middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False),
+            Middleware(Gate, tokens=tokens),
+            Middleware(RequestBodyLimitMiddleware, max_body_size=BODY_BYTES),
+        ],
+    )
+    app.state.service = service
+    for kind in (DagexecError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, explain)
+    for routes in (reading, acting, overview):
+        app.include_router(
+            routes.router,
+            dependencies=[Depends(HTTPBearer())],  # For the OpenAPI document; `Gate` checks.
+            responses={"4XX": {"model": shapes.Error}, "5XX": {"model": shapes.Error}},
+        )
+    app.mount("/static", StaticFiles(directory=_STATIC))
+
+    @app.get("/healthz", tags=["fleet"])
+    async def health() -> Json:
+        """Whether the server itself answers. It needs no token, and does not ask the store."""
+        return Json({"ok": True})
+
+    @app.get("/", include_in_schema=False)
+    async def dashboard() -> FileResponse:
+        return FileResponse(_STATIC / "index.html")
+
+    return app

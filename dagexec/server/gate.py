@@ -1,0 +1,64 @@
+"""What every request passes before anything reads its body.
+
+A token travels only in the `Authorization` header. Browsers never add that by themselves, as they
+would a cookie, so no other page can borrow a user's rights.
+"""
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dagexec.server.replies import Json, refusal
+from dagexec.server.tokens import Tokens
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+    " base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    " require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Gate:
+    """Lets a request by only with a token, unless it is for the page's own files or `/healthz`."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        is_public = scope["path"] in ("/", "/healthz") or scope["path"].startswith("/static/")
+        caching = {"Cache-Control": "no-cache" if is_public else "no-store"}
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS | caching)
+            await send(message)
+
+        refused = None if is_public else self._admit(scope)
+        await (refused or self._app)(scope, receive, send_guarded)
+
+    def _admit(self, scope: Scope) -> Json | None:
+        headers = Headers(scope=scope)
+        if _is_from_another_site(headers):
+            return refusal(403, "requests from other web pages are refused")
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        scope["user"] = self._tokens.user(token.strip()) if scheme.lower() == "bearer" else None
+        if scope["user"] is None:
+            message = "send a token that this server knows, as 'Authorization: Bearer TOKEN'"
+            return refusal(401, message, headers={"WWW-Authenticate": "Bearer"})
+        return None
+
+
+def _is_from_another_site(headers: Headers) -> bool:
+    """The browser's own verdict comes first, since a proxy may have rewritten `Host`."""
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] not in ("same-origin", "none")
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")

@@ -1,0 +1,29 @@
+"""What a run's tasks printed, a page at a time."""
+
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from dagexec.schedule.ancestry import lineage
+from dagexec.server.tasks import find
+from dagexec.server.views import View
+from dagexec.store.base import Store
+
+
+def log_page(store: Store, view: View, task: str | None, start: int) -> dict[str, Any]:
+    """Output from a position on: the whole run's, or that of a task and its members."""
+    state = view.state
+    wanted = None if task is None else find(state, task)
+    # Decided before reading, so that nothing can be printed between the last page and the end.
+    has_ended = state.ending is not None or (wanted is not None and wanted.settled)
+    only = wanted.index if wanted and wanted.family is None else None
+    chunks, after = store.logs(view.info.id, only, start)
+    if chunks:
+        view.replica.caught_up()  # Some may be of tasks that were added since.
+    pieces = []
+    for (index, attempt), adjacent in groupby(chunks, attrgetter("task", "attempt")):
+        node = state.nodes[index] if index >= 0 else None
+        if node is None or wanted is None or any(it is wanted for it in lineage(state, node)):
+            text = b"".join(chunk.data for chunk in adjacent).decode(errors="replace")
+            pieces.append({"task": node and node.task.id, "attempt": attempt, "text": text})
+    return {"run": view.info.id, "logs": pieces, "next": after, "ended": has_ended and not chunks}

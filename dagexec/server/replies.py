@@ -1,0 +1,44 @@
+"""Answers as JSON, errors included."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from dagexec.api.report import encode
+from dagexec.errors import Fault, InvalidWorkflow, StoreUnavailable, UnknownRun, UsageError
+
+_STATUSES = ((UnknownRun, 404), (InvalidWorkflow, 422), (UsageError, 400), (StoreUnavailable, 503))
+_MOST_FAULTS = 1000
+
+
+class Json(JSONResponse):
+    """Encoded as the command line's `--json` is."""
+
+    def render(self, content: Any) -> bytes:
+        return encode(content)
+
+
+def refusal(
+    status: int,
+    message: str,
+    faults: Sequence[Fault] = (),
+    headers: Mapping[str, str] | None = None,
+) -> Json:
+    """An error, in the shape that the command line gives it."""
+    listed = [fault._asdict() for fault in faults[:_MOST_FAULTS]]
+    return Json({"ok": False, "error": message, "faults": listed}, status, headers)
+
+
+def explain(_: Request, error: Exception) -> Json:
+    """The answer to an error that a route raised."""
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail, headers=error.headers)
+    if isinstance(error, RequestValidationError):
+        wrong = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors())
+        return refusal(400, "; ".join(wrong))
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+    return refusal(status, str(error), error.faults if isinstance(error, InvalidWorkflow) else ())

@@ -1,0 +1,38 @@
+"""What each role may do. Any user may read."""
+
+from collections.abc import Iterable
+
+from fastapi import HTTPException
+
+from dagexec.graph.tasks import Settings, Task
+from dagexec.server.tokens import User
+from dagexec.store.records import RunInfo
+
+
+def may_act_on(user: User, run: RunInfo) -> bool:
+    """Whether the user may cancel or retry the run."""
+    return user.role == "admin" or (user.role == "operator" and user.name == run.user)
+
+
+def require_operator(user: User) -> None:
+    """Refuse a viewer."""
+    if user.role == "viewer":
+        raise HTTPException(403, f"{user.name} is a viewer; this takes an operator or an admin")
+
+
+def require_owner(user: User, run: RunInfo) -> None:
+    """Refuse all but the run's submitter and admins."""
+    require_operator(user)
+    if not may_act_on(user, run):
+        raise HTTPException(403, f"run {run.id} is {run.user}'s; only an admin may act on it")
+
+
+def require_accounts(user: User, settings: Settings, tasks: Iterable[Task]) -> None:
+    """Refuse `run_as: admin` to all but admins. `defaults` counts: spawned tasks inherit it."""
+    if user.role == "admin":
+        return
+    if settings.defaults.run_as == "admin":
+        raise HTTPException(403, "defaults: only an admin may use run_as: admin")
+    for task in tasks:
+        if task.recipe.run_as == "admin":
+            raise HTTPException(403, f"tasks.{task.id}: only an admin may use run_as: admin")

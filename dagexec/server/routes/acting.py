@@ -1,0 +1,99 @@
+"""Routes that start and stop runs."""
+
+import logging
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+
+from dagexec.api import retrying
+from dagexec.api.preparation import Choices
+from dagexec.api.report import listing_report
+from dagexec.api.run import Run
+from dagexec.api.workflow import Workflow
+from dagexec.errors import UsageError
+from dagexec.graph.tasks import Mode, Policy
+from dagexec.server import rights
+from dagexec.server.replies import Json
+from dagexec.server.routes import shapes
+from dagexec.server.routes.given import Caller, NamedRun, Served
+
+log = logging.getLogger("dagexec")
+
+router = APIRouter(prefix="/api/runs", tags=["runs"])
+
+_RUNS_NOTHING = "this server shows one machine's history and runs no task itself"
+_FILE = {"schema": {"type": "string", "description": "A workflow file."}}
+_FILE_BODY = {"required": True, "content": {"application/yaml": _FILE, "application/json": _FILE}}
+
+
+async def _workflow(request: Request, service: Served, user: Caller) -> bytes:
+    """The body, which is read only for a caller who may submit."""
+    rights.require_operator(user)
+    if not service.store.is_fleet:
+        raise UsageError(f"{_RUNS_NOTHING}; use `dagexec run`, or start it with --broker URL")
+    return await request.body()
+
+
+def _choices(
+    param: Annotated[list[str] | None, Query(description="NAME=VALUE")] = None,
+    only: Annotated[list[str] | None, Query(description="Only this and its ancestors.")] = None,
+    mode: Mode | None = None,
+    concurrency: int | None = None,
+    on_failure: Policy | None = None,
+    timeout: Annotated[str | None, Query(description="For the whole run, such as 2h.")] = None,
+) -> Choices:
+    params = {}
+    for pair in param or ():
+        name, equals, params[name] = pair.partition("=")
+        if not equals:
+            raise UsageError(f"param takes NAME=VALUE, and {name!r} has no '='")
+    given = {"mode": mode, "concurrency": concurrency, "on_failure": on_failure, "timeout": timeout}
+    return Choices(params, only, {key: it for key, it in given.items() if it is not None})
+
+
+@router.post(
+    "", status_code=201, response_model=shapes.Submitted, openapi_extra={"requestBody": _FILE_BODY}
+)
+def submit(
+    text: Annotated[bytes, Depends(_workflow)],
+    choices: Annotated[Choices, Depends(_choices)],
+    service: Served,
+    user: Caller,
+    key: Annotated[str | None, Query(description="A known key gives the same run.")] = None,
+) -> Json:
+    """Submit the workflow file in the body, YAML or JSON, as the caller's run."""
+    filename = "workflow.json" if text.lstrip().startswith(b"{") else "workflow.yaml"
+    graph = choices.for_fleet(Workflow.loads(text, filename)._draft, imports=False)
+    rights.require_accounts(user, graph.settings, graph.tasks)
+    run = service.client._submit(graph, key, user=user.name)
+    if run.is_new:
+        log.info("%s submitted run %s", user.name, run.id)
+    else:
+        rights.require_owner(user, run.info())
+    headers = {"Location": f"/api/runs/{run.id}"}
+    return Json({"run": run.id, "new": run.is_new}, 201 if run.is_new else 200, headers)
+
+
+@router.post("/{run}/cancel", status_code=202, response_model=shapes.Run)
+def cancel(info: NamedRun, service: Served, user: Caller, how: shapes.Cancel | None = None) -> Json:
+    """Ask a run to stop. For one that has ended, this does nothing."""
+    rights.require_owner(user, info)
+    run = Run(service.store, info.id)
+    run.cancel(force=bool(how and how.force))
+    log.info("%s cancelled run %s", user.name, run.id)
+    return Json(listing_report(run.info()), 202)
+
+
+@router.post("/{run}/retry", status_code=202, response_model=shapes.Run)
+def retry(info: NamedRun, service: Served, user: Caller, how: shapes.Retry | None = None) -> Json:
+    """Have the coordinator service run again what did not succeed, as the run's submitter."""
+    rights.require_owner(user, info)
+    store = service.store
+    if store.is_fleet is False:
+        raise UsageError(f"{_RUNS_NOTHING}; use `dagexec retry {info.id}`")
+    request = retrying.Request(**dict(how or shapes.Retry()))
+    with service.views.open(info) as view:
+        rights.require_accounts(user, view.state.settings, (it.task for it in view.state.nodes))
+        retrying.hand_over(store, info.id, request, replica=view.replica)
+    log.info("%s retried run %s", user.name, info.id)
+    return Json(listing_report(store.info(info.id)), 202)

@@ -1,0 +1,113 @@
+"""Bodies of requests and answers, for the OpenAPI document."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dagexec.graph.tasks import Mode
+from dagexec.schedule.state import TaskStatus
+from dagexec.store.records import RunStatus
+
+
+class Shape(BaseModel):
+    """A JSON object with no other keys than those declared."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Fault(Shape):
+    """One thing wrong with a workflow."""
+
+    message: str
+    path: list[str | int]
+    file: str | None
+    line: int | None
+
+
+class Error(Shape):
+    """Why a request was not carried out."""
+
+    ok: bool
+    error: str
+    faults: list[Fault]
+
+
+class Run(Shape):
+    """How a run stands."""
+
+    run: str
+    name: str
+    status: RunStatus
+    mode: Mode
+    user: str
+    started: datetime
+    finished: datetime | None
+    tasks: int
+    done: int
+
+
+class Runs(Shape):
+    """A page of runs, newest first."""
+
+    runs: list[Run]
+    more: bool
+
+
+class Task(Shape):
+    """How a task stands."""
+
+    task: str
+    status: TaskStatus
+    attempts: int
+    wave: int
+    worker: str | None
+    started: datetime | None
+    finished: datetime | None
+    note: str | None = Field(description="Its error, why it was skipped, or what it waits for.")
+
+
+class Tasks(Shape):
+    """A page of tasks."""
+
+    total: int = Field(description="How many match, over all pages.")
+    tasks: list[Task]
+
+
+class Output(Shape):
+    """Some of what an attempt printed."""
+
+    task: str | None = Field(description="Null for a note about the whole run's logs.")
+    attempt: int
+    text: str
+
+
+class Logs(Shape):
+    """A page of output."""
+
+    run: str
+    logs: list[Output]
+    next: int = Field(description="The `start` of the next page.")
+    ended: bool = Field(description="No more will come.")
+
+
+class Submitted(Shape):
+    """The run that a submission made or named."""
+
+    run: str
+    new: bool = Field(description="False if the key had named this run already.")
+
+
+class Cancel(Shape):
+    """How to cancel."""
+
+    force: bool = Field(default=False, description="Stop the cleanups too.")
+
+
+class Retry(Shape):
+    """What to run again, besides what did not succeed."""
+
+    start_from: list[str] = Field(default=[], description="Tasks to redo although they succeeded.")
+    keep: bool = Field(
+        default=False, description="Trust earlier successes although a cleanup has run."
+    )
+    concurrency: int | None = Field(default=None, ge=1, lt=2**31)

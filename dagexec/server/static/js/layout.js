@@ -1,0 +1,70 @@
+// Where a graph's boxes and edges go.
+
+import { Graph, layout } from "../vendor/dagre.esm.js";
+
+export const HEIGHT = 48;
+export const PADDING = 10;
+
+const WIDEST_NAME = 230;
+const NARROWEST_NAME = 130;
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = "600 12px system-ui, sans-serif";
+
+const measure = (text) => ruler.measureText(text).width;
+
+/** A name that fits. A long one loses its leading namespaces first, and then its middle. */
+function shorten(label) {
+  let name = label;
+  if (measure(name) > WIDEST_NAME) name = name.replace(/^.*[./:](?=.{4})/u, "");
+  const letters = [...name];
+  for (let kept = Math.min(letters.length, 60); measure(name) > WIDEST_NAME; kept--) {
+    const tail = Math.floor(kept / 3);
+    name = `${letters.slice(0, kept - tail).join("")}…${letters.slice(-tail).join("")}`;
+  }
+  return name;
+}
+
+/** A curve from the side of one box, by way of the layout's bends, to the side of another. */
+function curve(from, bends, to, isAcross) {
+  const side = (box, sign) =>
+    isAcross
+      ? { x: box.x + (sign * box.width) / 2, y: box.y }
+      : { x: box.x, y: box.y + (sign * box.height) / 2 };
+  const points = [side(from, 1), ...bends, side(to, -1)];
+  const steps = points.slice(1).map(({ x, y }, at) => {
+    const last = points[at];
+    const [midX, midY] = [(last.x + x) / 2, (last.y + y) / 2];
+    const pulls = isAcross ? [midX, last.y, midX, y] : [last.x, midY, x, midY];
+    return `C${[...pulls, x, y].join(" ")}`;
+  });
+  return `M${points[0].x} ${points[0].y}${steps.join("")}`;
+}
+
+function laidOut({ groups, edges }, rankdir) {
+  const isAcross = rankdir === "LR";
+  const graph = new Graph();
+  graph.setGraph({ rankdir, nodesep: 20, ranksep: isAcross ? 46 : 30, marginx: 20, marginy: 20 });
+  for (const { group, label } of groups) {
+    const text = shorten(label);
+    const width = Math.max(NARROWEST_NAME, measure(text)) + 2 * PADDING;
+    graph.setNode(`${group}`, { text, width, height: HEIGHT });
+  }
+  for (const [from, to] of edges) graph.setEdge(`${from}`, `${to}`, {});
+  layout(graph);
+  const boxes = groups.map(({ group }) => graph.node(`${group}`));
+  const path = ([from, to]) => {
+    const { points } = graph.edge(`${from}`, `${to}`);
+    return curve(boxes[from], points.length > 3 ? points.slice(1, -1) : [], boxes[to], isAcross);
+  };
+  const { width, height } = graph.graph();
+  return { width, height, boxes, edges: edges.map(path) };
+}
+
+/** Left to right, unless that must be made small and top to bottom fits the room better. */
+export function arrange(report, room) {
+  const fit = ({ width, height }) => Math.min(1, room.width / width, room.height / height);
+  const across = laidOut(report, "LR");
+  if (fit(across) > 0.85) return across;
+  const down = laidOut(report, "TB");
+  return fit(down) > fit(across) ? down : across;
+}

@@ -1,0 +1,104 @@
+"""A run's tasks: a page of them, or one in full."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import HTTPException
+from msgspec.structs import replace
+
+from dagexec.api.report import attempt_reports, task_report
+from dagexec.attempt.result import facts_of, moment
+from dagexec.attempt.values import Fetch
+from dagexec.errors import UsageError
+from dagexec.graph.refs import Ref
+from dagexec.schedule.state import FINAL, Node, RunState
+from dagexec.server.grouping import count_statuses
+
+_NOTE_CHARACTERS = 200
+_LISTED_NEIGHBOURS = 50
+_SHOWN_ITEMS = 100
+
+
+def find(state: RunState, task: str) -> Node:
+    """The task with an id that a request gave."""
+    try:
+        return state.find(task)
+    except UsageError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+def as_declared(state: RunState) -> list[Node]:
+    """Every task, each followed by its items or what it spawned."""
+    return list(state.in_order())
+
+
+def slowest_first(state: RunState) -> list[Node]:
+    """Every task, by how long its last finished attempt took."""
+    return sorted(
+        state.in_order(),
+        key=lambda it: it.outcome.started - it.outcome.finished if it.outcome else 0,
+    )
+
+
+def matching(nodes: list[Node], status: str | None, search: str) -> list[Node]:
+    """Those with a status, if one is given, and some text in their ids, whatever its case."""
+    if status in FINAL:
+        nodes = [node for node in nodes if node.phase == status]
+    elif status:
+        nodes = [node for node in nodes if node.status == status]
+    if wanted := search.lower():
+        nodes = [node for node in nodes if wanted in node.task.id.lower()]
+    return nodes
+
+
+def row(state: RunState, node: Node, why: Callable[[Node], str]) -> dict[str, Any]:
+    """A task as a list shows it."""
+    facts = facts_of(state, node)
+    because = facts.skipped_because and f"because of {facts.skipped_because}"
+    note = str(facts.error or because or "") if node.settled else why(node)
+    return {
+        "task": facts.id,
+        "status": facts.status,
+        "attempts": facts.attempts,
+        "wave": facts.wave,
+        "worker": facts.worker,
+        "started": moment(facts.started),
+        "finished": moment(facts.finished),
+        "note": note.partition("\n")[0][:_NOTE_CHARACTERS] or None,
+    }
+
+
+def detail(state: RunState, node: Node, why: Callable[[Node], str], fetch: Fetch) -> dict[str, Any]:
+    """All about one task. Of its `env` it gives the names only, and it leaves out large values."""
+    facts, recipe = facts_of(state, node), node.task.recipe
+    omitted = [name for name in ("value", "item") if _is_large(getattr(facts, name))]
+    return {
+        "task": facts.id,
+        **task_report(replace(facts, **dict.fromkeys(omitted)), fetch),
+        "omitted": omitted,
+        "why": None if node.settled else why(node),
+        "history": attempt_reports(node),
+        "call": recipe.call,
+        "command": recipe.run,
+        "queue": recipe.queue,
+        "locks": recipe.locks,
+        "shared_locks": recipe.shared_locks,
+        "uses": recipe.uses,
+        "env": sorted(recipe.env),
+        "owner": None if node.owner is None else state.nodes[node.owner].task.id,
+        "members": count_statuses(state.members(node)),
+        "needs": _neighbours([state.nodes[it] for it in node.parents]),
+        "needed_by": _neighbours([state.nodes[it] for it in node.children]),
+    }
+
+
+def _neighbours(nodes: list[Node]) -> dict[str, Any]:
+    live = [node for node in nodes if node.phase != "dropped"]
+    listed = [{"task": it.task.id, "status": it.status} for it in live[:_LISTED_NEIGHBOURS]]
+    return {"total": len(live), "tasks": listed}
+
+
+def _is_large(ref: Ref) -> bool:
+    if isinstance(ref, list):
+        return len(ref) > _SHOWN_ITEMS or any(map(_is_large, ref))
+    return isinstance(ref, int)

@@ -1,0 +1,125 @@
+"""Runs kept in memory, so that a request replays only what is new in a journal."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+from dagexec.errors import DagexecError
+from dagexec.graph.graph import building
+from dagexec.schedule.state import RunState
+from dagexec.server.grouping import Grouping
+from dagexec.server.timeline import Timeline
+from dagexec.store.base import Store
+from dagexec.store.records import RunInfo
+from dagexec.store.replica import Replica
+
+T = TypeVar("T")
+
+log = logging.getLogger("dagexec")
+
+_KEPT_TASKS = 1_000_000
+_KEPT_RUNS = 200
+_IN_USE_SECONDS = 10.0
+_WORTH_WARMING = 5_000
+"""Tasks. A smaller run replays too quickly for anyone to notice."""
+_WARMING_SECONDS = 1.0
+
+
+class View:
+    """One run's state, and what has been worked out from it. Get one from `Views.open`."""
+
+    def __init__(self, store: Store, info: RunInfo) -> None:
+        self.info = info
+        self.replica = Replica(store, info.id)
+        self._derived: dict[object, tuple[int, Any]] = {}
+
+    @property
+    def state(self) -> RunState:
+        """Where the run stands."""
+        return self.replica.scheduler.state
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        """The boxes of its graph."""
+        with building():
+            return Grouping(self.state)
+
+    def derived(self, make: Callable[[RunState], T]) -> T:
+        """`make(state)`, which is called again only once the journal has grown."""
+        position = self.replica.position
+        if make not in self._derived or self._derived[make][0] != position:
+            with building():
+                self._derived[make] = position, make(self.state)
+        made: T = self._derived[make][1]
+        return made
+
+
+class _Entry:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.view: View | None = None
+        self.size = 0
+        self.used = 0.0
+
+
+class Views:
+    """The runs used most lately. Each has a lock of its own, so a large one delays no other."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._entries: dict[str, _Entry] = {}
+
+    @contextmanager
+    def open(self, info: RunInfo) -> Iterator[View]:
+        """The run, at least as far on as `info`. It does not change until the block ends."""
+        entry = self._entry(info)
+        with entry.lock:
+            view, entry.view = entry.view, None  # One that fails to catch up is not kept.
+            if view is not None:
+                view.replica.caught_up()
+            # After a Redis failover the journal may no longer hold all that a view has read.
+            if view is None or (info.finished is not None and view.state.ending != info.status):
+                view = View(self._store, info)
+                view.replica.caught_up()
+            view.info, entry.view, entry.used = info, view, time.monotonic()
+            yield view
+
+    def keep_warm(self, stop: threading.Event) -> None:
+        """Follow the newest large runs until told to stop, so that their pages open at once."""
+        while not stop.is_set():
+            try:
+                with suppress(DagexecError):  # Requests and metrics report these.
+                    self.warm()
+            except Exception:
+                log.exception("could not follow the newest runs")
+            stop.wait(_WARMING_SECONDS)
+
+    def warm(self) -> None:
+        """Catch up with the newest large runs, as far as half the room goes."""
+        room = _KEPT_TASKS // 2
+        for info in islice(self._store.runs(), _KEPT_RUNS):
+            if _WORTH_WARMING <= info.total <= room:
+                room -= info.total
+                with suppress(DagexecError), self.open(info) as view:
+                    view.grouping.follow()
+                    if view.state.ending:
+                        view.derived(Timeline)
+
+    def _entry(self, info: RunInfo) -> _Entry:
+        with self._lock:
+            entries, now = self._entries, time.monotonic()
+            entry = entries[info.id] = entries.pop(info.id, _Entry())
+            entry.size, entry.used = info.total, now
+            excess = sum(each.size for each in entries.values()) - _KEPT_TASKS
+            for run, oldest in list(entries.items()):
+                fits = excess <= 0 and len(entries) <= _KEPT_RUNS
+                if fits or oldest.lock.locked() or now - oldest.used < _IN_USE_SECONDS:
+                    break
+                excess -= entries.pop(run).size
+            return entry
