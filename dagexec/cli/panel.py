@@ -5,37 +5,27 @@ from typing import TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
 from rich.text import Text
 
-from dagexec.cli.output import tame
-from dagexec.cli.progress import Lines, totals
+from dagexec.cli.output import reader_may_be_gone, tame
+from dagexec.cli.progress import EVERY_TASK_UP_TO, Lines
 from dagexec.coordinator.observer import Event
 from dagexec.graph.durations import format_duration
-from dagexec.schedule.ranking import Ranking
-from dagexec.schedule.state import RunState
+from dagexec.schedule.state import Node, RunState
 from dagexec.store.base import Store
 
-STYLES = {
-    "succeeded": "green",
-    "failed": "red",
-    "timed_out": "red",
-    "skipped": "yellow",
-    "cancelled": "yellow",
-    "retrying": "yellow",
-    "warning": "yellow",
-}
+_STYLES = {"succeeded": "green", "failed": "red", "": "bold"}
+_BAR_WIDTH = 20
 _RUNNING_SHOWN = 8
 _REFRESH_SECONDS = 0.1
+_IDLE_SECONDS = 2.0
 
 
 class Panel(Lines):
     """Drawn from the hooks alone, so it never reads a state that is being changed."""
 
     def __init__(self, stream: TextIO, store: Store) -> None:
-        super().__init__(stream)
-        self._store = store
+        super().__init__(stream, store)
         self._live = Live(
             console=Console(file=stream),
             auto_refresh=False,
@@ -43,60 +33,62 @@ class Panel(Lines):
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._ranking: tuple[RunState, Ranking] | None = None
-        self._next_drawing = self._next_estimate = 0.0
-        self._ends_at: float | None = None
+        self._run = ""
+        self._next_drawing = 0.0
+        self._busy_at = self._began
+
+    def on_state(self, run: str, state: RunState) -> None:
+        self._run = run
+        super().on_state(run, state)
 
     def write(self, line: str, kind: str) -> None:
         text = Text(tame(line))
-        text.stylize(STYLES.get(kind, "bold"), 0, len(kind) or None)
-        self._live.console.print(text, soft_wrap=True)
+        text.stylize(_STYLES.get(kind, "yellow"), 0, len(kind) or None)
+        with reader_may_be_gone(self._stream):
+            self._live.console.print(text, soft_wrap=True)
 
     def close(self) -> None:
-        self._live.stop()
+        with reader_may_be_gone(self._stream):
+            self._live.stop()
         super().close()
 
-    def _write_task(self, state: RunState, event: Event) -> None:
+    def _write_task(self, node: Node, event: Event) -> None:
         if event.kind != "started":  # The panel shows what is running.
-            super()._write_task(state, event)
+            super()._write_task(node, event)
 
     def _refresh(self, state: RunState) -> None:
         now = time.monotonic()
-        if now < self._next_drawing:
+        if now < self._next_drawing or state.ending:
             return
         self._next_drawing = now + _REFRESH_SECONDS
-        if now >= self._next_estimate:
-            self._estimate(state, now)
-        self._live.start()
-        self._live.update(Group(self._bar(state, now), *self._running(state)), refresh=True)
+        lines = [self._bar(state, now), *(Text(it, "dim") for it in self._activity(state, now))]
+        for line in lines:
+            line.no_wrap, line.overflow = True, "ellipsis"
+        with reader_may_be_gone(self._stream):
+            self._live.start()
+            self._live.update(Group(*lines), refresh=True)
 
-    def _estimate(self, state: RunState, now: float) -> None:
-        if self._ranking is None or self._ranking[0] is not state:
-            self._ranking = state, Ranking(state, self._store.durations(state.settings.name))
-        left = self._ranking[1].time_left(time.time())
-        self._ends_at = None if left is None else now + left
-        self._next_estimate = now + max(1.0, (time.monotonic() - now) * 50)
-
-    def _bar(self, state: RunState, now: float) -> Table:
+    def _bar(self, state: RunState, now: float) -> Text:
         done = state.total - state.unsettled
-        facts = [f"{done:,}/{state.total:,}", format_duration(round(now - self._began) or 0.0)]
-        if self._ends_at is not None and self._ends_at - now >= 1:
-            facts.append(f"about {format_duration(round(self._ends_at - now))} left")
-        if state.settings.mode == "waves" and state.wave:
-            facts.append(f"wave {min(state.wave, len(state.settled_by))}/{len(state.settled_by)}")
-        row = Table.grid(padding=(0, 2))
-        text = Text("  ".join([*facts, totals(state)]), no_wrap=True, overflow="ellipsis")
-        row.add_row(ProgressBar(max(state.total, 1), done, width=20), text)
-        return row
+        filled = _BAR_WIDTH * done // max(state.total, 1)
+        full, empty = "#-" if self._live.console.options.ascii_only else "━─"
+        return Text.assemble(
+            (full * filled, "red" if state.counts["failed"] else "green"),
+            (empty * (_BAR_WIDTH - filled), "dim"),
+            f" {done:,}/{state.total:,}  {self._standing(state, now)}",
+        )
 
-    def _running(self, state: RunState) -> list[Text]:
-        running = sorted(state.running(), key=lambda node: node.claimed_at)
-        lines = [
-            f"  {node.task.id}  {format_duration(max(0.0, time.time() - node.claimed_at))}"
-            for node in running[:_RUNNING_SHOWN]
-        ]
-        if len(running) > _RUNNING_SHOWN:
-            lines.append(f"  and {len(running) - _RUNNING_SHOWN:,} more running")
-        if not running:
-            lines.append("  nothing is running; `dagexec why last` says what it waits for")
-        return [Text(tame(line), "dim", no_wrap=True, overflow="ellipsis") for line in lines]
+    def _activity(self, state: RunState, now: float) -> list[str]:
+        # A slot may hold a batch, of which one task runs at a time.
+        running = [node for it in state.claims.values() for node in state.running_under(it)[:1]]
+        if not running and now - self._busy_at > _IDLE_SECONDS:
+            return [f"  nothing is running; see: dagexec why {self._run}"]
+        if running:
+            self._busy_at = now
+        ages = [(time.time() - node.claimed_at, node.task.id) for node in running]
+        if state.total > EVERY_TASK_UP_TO:  # Brief tasks would only flicker.
+            ages = [(age, task) for age, task in ages if age >= 1]
+        ages.sort(key=lambda it: -it[0])
+        lines = [f"  {task} ({format_duration(int(age))})" for age, task in ages[:_RUNNING_SHOWN]]
+        more = len(ages) - len(lines)
+        return [*lines, f"  and {more:,} more running"] if more else lines

@@ -1,31 +1,35 @@
 """Showing a run as it goes: plain lines, and on a terminal a live panel below them."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from dagexec.cli.estimate import Estimate
 from dagexec.cli.output import plural, reader_may_be_gone, tame
 from dagexec.coordinator.observer import Event, Hooks
 from dagexec.graph.durations import format_duration
-from dagexec.schedule.state import RunState
+from dagexec.schedule.state import Node, RunState
 from dagexec.store.base import Store
 
-_EVERY_TASK_UP_TO = 200
-"""In a larger run only setbacks get a line, and only so many of those."""
+EVERY_TASK_UP_TO = 200
+"""In a larger run only setbacks get a line, and only the first few of those."""
+_SETBACKS_SHOWN = 10
 _TOTALS_SECONDS = 5.0
 
 
 class Lines:
     """Progress for a pipe or a log file."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, store: Store) -> None:
         self._stream = stream
+        self._estimate = Estimate(store)
         self._state: RunState | None = None
         self._began = self._totals_at = time.monotonic()
         self._early: list[Event] = []
-        self._lines = self._done = 0
+        self._setbacks = self._done = 0
         self._is_stopping = False
 
     def on_event(self, event: Event) -> None:
@@ -34,9 +38,8 @@ class Lines:
             self._early.append(event)
         elif event.message:
             self.write(f"warning: {event.message}", "warning")
-        elif state.total <= _EVERY_TASK_UP_TO or (event.error and self._lines < _EVERY_TASK_UP_TO):
-            self._lines += 1
-            self._write_task(state, event)
+        elif len(state.graph.tasks) <= EVERY_TASK_UP_TO or event.error:
+            self._on_task(state, state.node(event.task or ""), event)
 
     def on_state(self, run: str, state: RunState) -> None:
         is_first, self._state = self._state is None, state
@@ -46,7 +49,9 @@ class Lines:
                 self.on_event(event)
         if state.halt == "cancelled" and not (self._is_stopping or state.ending):
             self._is_stopping = True
-            self.write("cancelling; cleanups still run, unless you press Ctrl-C again", "warning")
+            has_cleanups = any(node.cleanup and not node.settled for node in state.nodes)
+            note = "; cleanups still run" if has_cleanups else ""
+            self.write(f"cancelling{note} (a second Ctrl-C stops everything now)", "cancelling")
         self._refresh(state)
 
     def write(self, line: str, kind: str) -> None:
@@ -55,39 +60,61 @@ class Lines:
 
     def close(self) -> None:
         for event in self._early if self._state is None else ():
-            self.write(f"warning: {event.message}", "warning")
+            if event.message:
+                self.write(f"warning: {event.message}", "warning")
 
-    def _write_task(self, state: RunState, event: Event) -> None:
-        outcome = state.node(event.task).outcome if event.task in state.index else None
+    def _on_task(self, state: RunState, node: Node, event: Event) -> None:
+        """A small workflow's own tasks get their lines however many items they fan out to."""
+        if (len(state.graph.tasks) if node.owner is None else state.total) <= EVERY_TASK_UP_TO:
+            self._write_task(node, event)
+        elif event.error:
+            self._setbacks += 1
+            if self._setbacks <= _SETBACKS_SHOWN:
+                self._write_task(node, event)
+            elif self._setbacks == _SETBACKS_SHOWN + 1:
+                self.write("further failures and retries are only counted", "")
+
+    def _write_task(self, node: Node, event: Event) -> None:
         notes = [f"attempt {event.attempt}"] if event.attempt > 1 else []
-        if outcome and event.kind in ("succeeded", "failed"):
-            notes.append(format_duration(outcome.finished - outcome.started))
+        if node.outcome and event.kind in ("succeeded", "failed"):
+            notes.append(format_duration(node.outcome.finished - node.outcome.started))
         detail = f" ({', '.join(notes)})" if notes else ""
-        error = f": {str(event.error).splitlines()[0][:200]}" if str(event.error or "") else ""
-        self.write(f"{event.kind:<9}  {event.task}{detail}{error}", event.kind)
+        error = tame(str(event.error or "")).partition("\n")[0][:200]
+        self.write(f"{event.kind:<9}  {event.task}{detail}{error and ': '}{error}", event.kind)
 
     def _refresh(self, state: RunState) -> None:
         now, done = time.monotonic(), state.total - state.unsettled
         is_due = now - self._totals_at > _TOTALS_SECONDS and done != self._done
-        if state.total > _EVERY_TASK_UP_TO and is_due:
+        if state.total > EVERY_TASK_UP_TO and is_due and not state.ending:
             self._totals_at, self._done = now, done
-            elapsed = format_duration(now - self._began)
-            self.write(f"{done:,} of {state.total:,} done after {elapsed}: {totals(state)}", "")
+            self.write(f"{done:,}/{state.total:,}  {self._standing(state, now)}", "")
+
+    def _standing(self, state: RunState, now: float) -> str:
+        """The time spent and left, the wave, and what has not succeeded."""
+        facts = [format_duration(round(now - self._began))]
+        left = self._estimate.seconds_left(state, now)
+        if left is not None and left >= 1:
+            facts[0] += f", about {format_duration(_roughly(left))} left"
+        if state.settings.mode == "waves" and state.wave and len(state.settled_by) > 1:
+            facts.append(f"wave {min(state.wave, len(state.settled_by))}/{len(state.settled_by)}")
+        return "  ".join(filter(None, [*facts, totals(state, but="succeeded")]))
 
 
-def totals(state: RunState) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in state.counts.items() if count)
+def totals(state: RunState, but: str = "") -> str:
+    """How many tasks have ended in each way."""
+    counts = state.counts.items()
+    return ", ".join(f"{count:,} {status}" for status, count in counts if count and status != but)
 
 
 @contextmanager
 def showing_progress(stream: TextIO, store: Store) -> Iterator[Hooks]:
     """The hooks that show a run on a stream."""
-    if stream.isatty():
+    if stream.isatty() and os.environ.get("TERM") != "dumb":
         from dagexec.cli.panel import Panel
 
         display: Lines = Panel(stream, store)
     else:
-        display = Lines(stream)
+        display = Lines(stream, store)
     # Warnings arrive as events too, and are shown in their place among the rest.
     log, once = logging.getLogger("dagexec"), lambda record: record.levelno != logging.WARNING
     log.addFilter(once)
@@ -96,3 +123,8 @@ def showing_progress(stream: TextIO, store: Store) -> Iterator[Hooks]:
     finally:
         log.removeFilter(once)
         display.close()
+
+
+def _roughly(seconds: float) -> int:
+    step = 1 if seconds < 60 else 10 if seconds < 600 else 60
+    return round(seconds / step) * step

@@ -1,8 +1,7 @@
 """The closing summary of a run: what failed, its last output, and what that cost."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from textwrap import indent
+from collections.abc import Hashable, Iterator
 from typing import TextIO
 
 from dagexec.api.plans import eager_saving
@@ -16,19 +15,18 @@ from dagexec.schedule.state import Node, RunState
 
 _FAILURES_SHOWN = 10
 _LINES_SHOWN = 12
+_LINE_LENGTH = 300
 
 
 def print_summary(result: RunResult, stream: TextIO) -> None:
     state = result._state
     took = format_duration((state.finished or state.begun) - state.begun)
-    verdict = f"{result.name} {result.status.replace('_', ' ')} in {took}"
-    lines = [*_failures(state), "", f"{verdict}: {totals(state) or 'no tasks'}"]
+    ending = f"{result.status.replace('_', ' ')} {'in' if result.ok else 'after'} {took}"
+    lines = [*_failures(result), "", f"{result.name} {ending}: {totals(state) or 'no tasks'}"]
     if result.reason:
         lines.append(result.reason)
     if saving := eager_saving(state):
-        lines.append(
-            f"waiting for whole waves cost about {format_duration(saving)}; try --mode eager"
-        )
+        lines.append(f"hint: --mode eager would have saved about {format_duration(saving)}")
     if not result.ok:
         lines.append(f"see all output with: dagexec logs {result.id}")
         lines.append(f"run the rest with:   dagexec retry {result.id}")
@@ -36,31 +34,42 @@ def print_summary(result: RunResult, stream: TextIO) -> None:
         print(tame("\n".join(lines)), file=stream, flush=True)
 
 
-def _failures(state: RunState) -> Iterator[str]:
+def _failures(result: RunResult) -> Iterator[str]:
+    state = result._state
     if not state.counts["failed"]:
         return
     skipped: dict[str | None, list[str]] = defaultdict(list)
-    failed = []
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
     for node in state.in_order():
         if node.phase == "skipped":
             skipped[skipped_because(state, node)].append(node.task.id)
         elif node.phase == "failed":
-            failed.append(node)
-    failed.sort(key=lambda node: not dooms_run(state, node))
-    for node in failed[:_FAILURES_SHOWN]:
-        yield from _failure(state, node, skipped[node.task.id])
-    if len(failed) > _FAILURES_SHOWN:
-        yield f"\nand {plural(len(failed) - _FAILURES_SHOWN, 'more failure')}; see dagexec status"
+            alike[_likeness(node) if state.counts["failed"] > 3 else node.index].append(node)
+    groups = sorted(alike.values(), key=lambda nodes: not dooms_run(state, nodes[0]))
+    for nodes in groups[:_FAILURES_SHOWN]:
+        yield from _failure(state, nodes)
+        if cost := [task for node in nodes for task in skipped.get(node.task.id, ())]:
+            yield f"  skipped because of {'them' if nodes[1:] else 'it'}: {some(cost)}"
+    if more := sum(map(len, groups[_FAILURES_SHOWN:])):
+        yield f"\nand {plural(more, 'more failure')}: dagexec status {result.id} --status failed"
 
 
-def _failure(state: RunState, node: Node, skipped: list[str]) -> Iterator[str]:
-    error = node.error
+def _likeness(node: Node) -> Hashable:
+    """Failures that one example explains: of one function or command, in the same way."""
+    recipe, error = node.task.recipe, node.error
+    assert error is not None
+    how = error.type or error.message
+    return recipe.call, recipe.run, recipe.allow_failure, node.owner, error.kind, how
+
+
+def _failure(state: RunState, nodes: list[Node]) -> Iterator[str]:
+    node, error = nodes[0], nodes[0].error
     assert error is not None
     attempts = f" after {node.attempts} attempts" if node.attempts > 1 else ""
     allowed = "" if dooms_run(state, node) else " (allowed)"
     yield f"\n{node.task.id} failed{attempts}{allowed}: {str(error)[:1000]}"
     for text in (error.output, error.traceback):
-        if text and text.strip():
-            yield indent("\n".join(tame(text).rstrip().splitlines()[-_LINES_SHOWN:]), "  | ", bool)
-    if skipped:
-        yield f"  skipped because of it: {some(skipped)}"
+        for line in tame(text or "").rstrip().splitlines()[-_LINES_SHOWN:]:
+            yield f"  | {line[:_LINE_LENGTH]}{'...' * (len(line) > _LINE_LENGTH)}".rstrip()
+    if nodes[1:]:
+        yield f"  failed in the same way: {some([it.task.id for it in nodes[1:]], 3)}"

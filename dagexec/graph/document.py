@@ -176,6 +176,8 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: bytes) -> Fault:
     found = re.match(rb"(?:[^\n]*+\n){%d}+([^\n]{0,1000})" % line, text)
     source = found[1] if found else b""
     message = f"{error.problem} {error.context or ''}".strip()
+    if "nesting depth" in message:  # The parser looked ahead, and met a limit of its own.
+        return Fault(_TOO_DEEP, line=line + 1)
     if re.match(rb" *\t", source) and "flow" not in message:
         return Fault("YAML does not allow tabs for indentation; use spaces", line=line + 1)
     if error.context_mark and error.context_mark.line != line:
