@@ -1,6 +1,7 @@
 """dagexec's own Celery app, which shares nothing with any other in the process or in Redis."""
 
 from celery import Celery
+from celery.loaders.base import BaseLoader
 from kombu import Exchange, Queue
 
 from dagexec.backend.fleet.chords import ChordBackend
@@ -14,6 +15,12 @@ GATHER = "dagexec.gather"
 _BROKER = "redis://dagexec"
 
 
+class _Loader(BaseLoader):  # type: ignore[misc]
+    def read_configuration(self, *_: object) -> dict[str, object]:
+        """Ignore `CELERY_CONFIG_MODULE`, which is meant for the user's own app."""
+        return {}
+
+
 class _App(Celery):  # type: ignore[misc]
     def _connection(self, url: str, **options: object) -> object:
         """Ignore `CELERY_BROKER_URL` and its kin, which are meant for the user's own app."""
@@ -22,8 +29,7 @@ class _App(Celery):  # type: ignore[misc]
 
 def make_app(link: Link, queues: tuple[str, ...] = ()) -> Celery:
     """An app that sends to any of the namespace's queues, and whose worker takes from `queues`."""
-    app = _App("dagexec", set_as_current=False, backend=ChordBackend, fixups=[])
-    app.config_from_object({})
+    app = _App("dagexec", set_as_current=False, backend=ChordBackend, loader=_Loader, fixups=[])
     app.conf.update(
         broker_transport_options={
             "link": link,
