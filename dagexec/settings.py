@@ -1,7 +1,8 @@
 """What dagexec reads from its environment."""
 
-import getpass
 import os
+import pwd
+from functools import cache
 from pathlib import Path
 
 from dagexec.errors import UsageError
@@ -42,10 +43,7 @@ def home() -> Path:
 
 def user() -> str:
     """The name that runs started from this process are recorded under."""
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # Containers often run under a uid that has no account.
-        return str(os.getuid())
+    return os.environ.get("LOGNAME") or os.environ.get("USER") or _account(os.getuid())
 
 
 def lease() -> float:
@@ -56,6 +54,14 @@ def lease() -> float:
 def retention() -> float:
     """Seconds for which a finished run is kept."""
     return _duration("DAGEXEC_RETENTION", "7d", at_least=1)
+
+
+@cache
+def _account(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:  # Containers often run under a uid that has no account.
+        return str(uid)
 
 
 def _duration(variable: str, default: str, at_least: float) -> float:

@@ -42,8 +42,10 @@ class Draft:
         self._first_users: list[Task] = []
 
     def add_from_python(self, task_id: str, call: object, keys: dict[str, Any]) -> None:
-        """`add`, with a short cut for what large graphs are made of: a function seen before."""
+        """`add`, with a short cut for what large graphs are made of: a function with no options."""
         recipe = self._recipes.get(id(call))
+        if recipe is None and callable(call) and keys.keys() <= _PLAIN_KEYS:
+            recipe = self._recipe({"call": call}, {}, task_id, as_typed=False)
         needs, args = keys.get("needs", ()), keys.get("args")
         if (
             recipe is not None
