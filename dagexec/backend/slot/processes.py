@@ -30,17 +30,20 @@ def has_children() -> bool:
 
 
 def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
-    """The living processes below one, less the spared ones and all below those."""
+    """The living processes below one, less the spared ones and all below those.
+
+    Parents come first: a script must be signalled before it sees its child die of the signal.
+    """
     import psutil
 
-    found: set[psutil.Process] = set()
+    found: list[psutil.Process] = []
     with suppress(psutil.Error):
-        found.update(psutil.Process(pid).children(recursive=True))
-    for spared in [each for each in found if each.pid in sparing]:
-        found.discard(spared)
+        found = psutil.Process(pid).children(recursive=True)
+    spared = {each for each in found if each.pid in sparing}
+    for each in list(spared):
         with suppress(psutil.Error):
-            found.difference_update(spared.children(recursive=True))
-    return [each.pid for each in found if is_alive(each.pid)]
+            spared.update(each.children(recursive=True))
+    return [each.pid for each in found if each not in spared and is_alive(each.pid)]
 
 
 def is_alive(pid: int) -> bool:
