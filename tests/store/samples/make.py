@@ -1,0 +1,85 @@
+"""Records the sample of the current format: `python -m tests.store.samples.make`.
+
+Run it once for each new `FORMAT`. A released format's sample is never made again.
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from dagexec import Client
+from dagexec.store.records import FORMAT
+from dagexec.testing.fleet import LocalFleet
+from dagexec.testing.redis_server import RedisServer
+from dagexec.testing.waiting import wait_until
+from tests.store.samples import dumps, workflows
+
+SAMPLES = Path(__file__).absolute().parent
+_ROOT = SAMPLES.parents[2]
+_ANONYMOUS = "import socket\nsocket.gethostname = lambda: 'sample-host'\n"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        (scratch / "sitecustomize.py").write_text(_ANONYMOUS)
+        os.environ.pop("DAGEXEC_BROKER", None)
+        os.environ["PYTHONPATH"] = os.pathsep.join([name, str(_ROOT)])
+        os.environ["DAGEXEC_HOME"], os.environ[workflows.HOLD] = str(scratch / "home"), "1"
+        os.chdir("/")  # A local run records its folder.
+        with Client() as client:
+            _record(client)
+            files = {"sqlite.sql": dumps.dump_sqlite(scratch / "home")}
+            files["sqlite.json"] = _account(client)
+        with RedisServer(scratch / "redis") as redis, LocalFleet(redis.url) as fleet:
+            fleet.start_worker("--allow-shell", imports=[workflows.__name__])
+            _record(fleet.client, redis.url, fleet.namespace)
+            files["redis.jsonl"] = dumps.dump_redis(fleet.store.link)
+            with LocalFleet(redis.url) as copy:  # Where nothing is alive, as in a test.
+                dumps.load_redis(files["redis.jsonl"], copy.store.link)
+                files["redis.json"] = _account(copy.client)
+    _write(files, private=[name, str(_ROOT), sys.prefix, sys.base_prefix, os.uname().nodename])
+
+
+def _record(client: Client, *fleet: str) -> None:
+    """Have another process run the three workflows, and kill it in the middle of the last."""
+
+    def is_at_the_gate() -> bool:
+        runs = client.runs(name="unfinished")
+        return bool(runs) and "at the gate" in client.get(runs[0].id).logs()
+
+    process = multiprocessing.get_context("spawn").Process(target=_run_all, args=fleet)
+    process.start()
+    try:
+        wait_until(is_at_the_gate, "the last run to reach its gate")
+    finally:
+        process.kill()
+    wait_until(lambda: fleet or not client.runs()[0].is_live, "its tasks to die")
+
+
+def _run_all(broker: str | None = None, namespace: str | None = None) -> None:
+    for build in (workflows.finished, workflows.failing, workflows.unfinished):
+        Client(broker, namespace=namespace, user="ada").run(build())
+
+
+def _account(client: Client) -> str:
+    runs = [f"{json.dumps(name)}: {json.dumps(it)}" for name, it in dumps.account(client).items()]
+    return "{\n" + ",\n".join(runs) + "\n}\n"
+
+
+def _write(files: dict[str, str], private: list[str]) -> None:
+    for name, text in files.items():
+        for word in private:
+            if word in text or word.encode().hex().upper() in text:
+                sys.exit(f"{name} would contain {word!r}")
+    folder = SAMPLES / f"format-{FORMAT}"
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+
+
+if __name__ == "__main__":
+    main()

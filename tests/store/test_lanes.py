@@ -1,0 +1,185 @@
+"""The scripts that lanes call: each turn counts once, under a lease, the gate and the cap."""
+
+import copy
+import time
+
+import pytest
+
+from dagexec.schedule.commands import LOCKED
+from dagexec.schedule.events import Gathered, Lost, Reported, StopRequested
+from dagexec.schedule.locks import Ticket
+from dagexec.store.records import LogChunk, Report
+from tests.store.writers import events, order, success
+
+RUN = "abc"
+QUICK = b"noop"
+
+
+@pytest.fixture
+def writer(redis_writer):
+    redis_writer.create(RUN)
+    return redis_writer
+
+
+def claim(lane, report=None, **options):
+    return [each.task for each in lane.exchange(report, "stay", **options)[1]]
+
+
+def locked_order(writer, task):
+    writer.request(RUN, Ticket(("db",), task=task))
+    seen = writer.tickets.changes(None)
+    (fence,) = writer.tickets.grant([seen.tickets[f"{RUN}:{task}"]], seen.version)
+    return order(task, LOCKED, fence)
+
+
+def test_each_order_goes_to_one_lane_best_first(writer):
+    writer.commit(RUN, order(2), order(0), order(1))
+    assert [claim(writer.lane(RUN)) for _ in range(4)] == [[0], [1], [2], []]
+
+
+def test_a_turn_sent_twice_gives_the_same_orders_and_records_once(writer, store):
+    writer.commit(RUN, *map(order, range(3)))
+    lane, report = writer.lane(RUN), success(0, logs=[LogChunk(0, 1, b"hello")])
+    for sent, expected in ((None, [0]), (report, [1])):
+        as_if_the_reply_was_lost = copy.copy(lane)
+        assert claim(lane, sent) == expected
+        journal = store.journal(RUN)
+        assert claim(as_if_the_reply_was_lost, sent) == expected
+        assert store.journal(RUN) == journal
+    assert store.logs(RUN)[0] == report.logs
+    assert claim(writer.lane(RUN)) == [2]
+
+
+@pytest.mark.parametrize("wish", ["keep", "close"])
+def test_a_last_or_interim_report_sent_twice_is_recorded_once(writer, store, wish):
+    writer.commit(RUN, order(0))
+    lane = writer.lane(RUN)
+    claim(lane)
+    for sender in (copy.copy(lane), lane):
+        sender.exchange(success(0), wish)
+    assert [type(event) for event in events(store, RUN)].count(Reported) == 1
+
+
+def test_a_revoked_lane_is_refused_and_leaves_nothing(writer, store):
+    writer.commit(RUN, order(0), order(1), cap=1)
+    lane = writer.lane(RUN, "doomed")
+    claim(lane)
+    for _ in range(2):
+        store.presence.revoke("doomed", is_dead=True)
+    late = success(0, values={0: b"late"}, logs=[LogChunk(0, 1, b"late")])
+    assert lane.exchange(late, "stay") == ("revoked", [])
+    assert lane.renew(store.link) is None
+    assert events(store, RUN)[2:] == [Lost("doomed")]
+    assert store.logs(RUN)[0] == store.presence.lanes() == []
+    assert not store.link.call("EXISTS", store.link.key("values", RUN))
+    writer.commit(RUN)
+    assert claim(writer.lane(RUN)) == [1]
+
+
+def test_a_silent_lane_is_revoked_only_while_its_lease_is_over(writer, store):
+    writer.commit(RUN, order(0), order(1))
+    for name in ("silent", "late"):
+        claim(writer.lane(RUN, name, lease=0))
+    assert sorted(store.presence.census().overdue_lanes) == ["late", "silent"]
+    assert writer.lane(RUN, "late").renew(store.link) == 0
+    for name in ("silent", "late"):
+        store.presence.revoke(name, is_dead=False)
+    assert store.presence.lanes() == ["late"]
+
+
+def test_a_lane_whose_turns_redis_forgot_is_revoked(writer, store):
+    writer.commit(RUN, *map(order, range(3)))
+    lane = writer.lane(RUN, "ahead")
+    claim(lane)
+    claim(lane, success(0))
+    store.link.call("HSET", store.link.key("lane", "ahead"), "turn", 1)
+    assert lane.exchange(success(1), "stay") == ("revoked", [])
+    assert events(store, RUN)[-1] == Lost("ahead")
+
+
+def test_the_cap_counts_lanes_that_hold_orders(writer):
+    writer.commit(RUN, *map(order, range(5)), cap=2)
+    first, second = writer.lane(RUN), writer.lane(RUN)
+    assert [claim(first), claim(second), claim(writer.lane(RUN))] == [[0], [1], []]
+    assert claim(first, success(0)) == [2]
+    second.exchange(success(1), "close")
+    assert [claim(writer.lane(RUN)), claim(writer.lane(RUN))] == [[3], []]
+
+
+def test_a_failure_that_may_halt_closes_the_gate_until_the_owner_has_acted_on_it(writer, store):
+    writer.commit(RUN, order(0), order(1))
+    lane = writer.lane(RUN)
+    claim(lane)
+    before = len(store.journal(RUN))
+    assert claim(lane, success(0, may_halt=True)) == []
+    writer.commit(RUN, position=before)
+    assert claim(writer.lane(RUN)) == []
+    writer.commit(RUN)
+    assert claim(writer.lane(RUN)) == [1]
+
+
+def test_a_cancel_closes_the_gate_and_outlasts_a_commit_that_had_not_seen_it(writer, store):
+    writer.commit(RUN, order(0), order(1))
+    lane = writer.lane(RUN)
+    claim(lane)
+    before = len(store.journal(RUN))
+    store.request_stop(RUN, StopRequested("cancelled"))
+    writer.commit(RUN, position=before)
+    assert (lane.renew(store.link), claim(writer.lane(RUN))) == (1, [])
+
+
+def test_nothing_is_claimed_after_the_deadline_a_withdrawal_or_the_end(writer):
+    writer.commit(RUN, order(0), deadline=time.time() - 1)
+    assert claim(writer.lane(RUN)) == []
+    writer.commit(RUN, deadline=0, withdraws=True)
+    assert claim(writer.lane(RUN)) == []
+    writer.commit(RUN, order(0))
+    writer.finish(RUN)
+    assert writer.lane(RUN).exchange(None, "stay") == ("closed", [])
+
+
+def test_a_batch_holds_only_quick_orders_and_stops_at_the_first_other(writer):
+    writer.commit(RUN, *(order(task) if task == 3 else order(task, QUICK) for task in range(8)))
+    lane = writer.lane(RUN)
+    assert claim(lane, most=8) == [0]
+    assert [claim(lane, most=8, batchable=QUICK) for _ in range(2)] == [[1, 2], [3]]
+    assert claim(lane, most=2, batchable=QUICK) == [4, 5]
+
+
+@pytest.mark.parametrize("ending", ["reported", "revoked"])
+def test_a_claimed_ticket_lasts_as_long_as_its_attempt(writer, store, ending):
+    writer.commit(RUN, locked_order(writer, 0))
+    lane = writer.lane(RUN, "holder")
+    assert claim(lane) == [0]
+    lane.exchange(Report(logs=[LogChunk(0, 1, b"still going")]), "keep")
+    writer.commit(RUN, withdraws=True)
+    (held,) = store.tickets.changes(None).tickets.values()
+    writer.tickets.set_state([held], "asleep", orphaned=False)
+    assert store.tickets.changes(None).tickets[held.id].state == "claimed"
+    if ending == "reported":
+        claim(lane, success(0))
+    else:
+        store.presence.revoke("holder", is_dead=True)
+    assert store.tickets.changes(None).tickets == {}
+
+
+def test_an_order_whose_grant_has_lapsed_is_dropped(writer, store):
+    writer.commit(RUN, locked_order(writer, 0), order(1))
+    writer.tickets.set_state(store.tickets.changes(None).tickets.values(), "asleep", orphaned=False)
+    assert claim(writer.lane(RUN)) == [1]
+
+
+def test_the_chord_callback_counts_only_when_every_offer_has_an_outcome(writer, store):
+    writer.commit(RUN, order(0))
+    lane = writer.lane(RUN)
+    assert store.link.run("gather", RUN) == 0
+    claim(lane)
+    assert store.link.run("gather", RUN) == 0
+    claim(lane, success(0))
+    assert store.link.run("gather", RUN) == 1
+    assert events(store, RUN)[-1] == Gathered("chord")
+
+
+def test_a_chord_member_that_ends_twice_counts_once(writer, store):
+    ends = [store.link.run("join", RUN, "chord", member, 3) for member in (0, 0, 2, 1)]
+    assert ends == [0, 0, 0, 1]

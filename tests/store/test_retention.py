@@ -1,0 +1,61 @@
+"""Finished runs are kept for `DAGEXEC_RETENTION`, and then nothing of them is."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+from dagexec.schedule.events import Reopened
+from dagexec.store.records import LogChunk
+from dagexec.testing.waiting import wait_until
+from tests.store.samples import dumps, workflows
+from tests.store.writers import GRAPH, new_info, success
+
+REPORT = success(0, values={0: b"large"}, logs=[LogChunk(0, 1, b"hello")])
+
+
+def keys(store):
+    link = store.link
+    return [key.decode() for key in link.call("KEYS", link.key.prefix + "*")]
+
+
+def test_no_key_names_a_run_once_it_has_expired(fleet, monkeypatch):
+    monkeypatch.setenv("DAGEXEC_RETENTION", "1s")
+    fleet.start_worker("--allow-shell", imports=[workflows.__name__])
+    fleet.start_coordinator()
+    run = fleet.client.submit(workflows.failing(), key="nightly")
+    wait_until(lambda: not list(fleet.store.unfinished()), "the run to end")
+
+    def is_forgotten():
+        return run.id not in "".join(keys(fleet.store)) + dumps.dump_redis(fleet.store.link)
+
+    wait_until(is_forgotten, "the run's keys to expire", timeout=20)
+    assert fleet.client.submit(workflows.failing(), key="nightly").is_new
+
+
+def test_only_a_finished_runs_keys_expire_and_a_retry_keeps_them_again(redis_writer):
+    store = redis_writer.store
+
+    def expiring():
+        own = [key for key in keys(store) if ":run:abc" in key or key.endswith(":key:k")]
+        return [store.link.call("TTL", key) > 0 for key in own]
+
+    store.create(new_info("abc"), GRAPH, owner=redis_writer.name, key="k")
+    redis_writer.record("abc", REPORT)
+    assert expiring() == [False] * 7
+    redis_writer.finish("abc")
+    assert expiring() == [True] * 7
+    store.reopen("abc", Reopened([]), len(store.journal("abc")))
+    assert expiring() == [False] * 7
+
+
+def test_a_new_local_run_removes_every_row_of_expired_ones(sqlite_writer, tmp_path):
+    store = sqlite_writer.store
+    for run in ("expired", "recent", "unfinished"):
+        sqlite_writer.create(run)
+        sqlite_writer.record(run, REPORT)
+    store.update("expired", "succeeded", time.time() - 8 * 86400, 2, 2)
+    store.update("recent", "succeeded", time.time() - 6 * 86400, 2, 2)
+    sqlite_writer.create("new")
+    assert [info.id for info in store.runs()] == ["new", "unfinished", "recent"]
+    with closing(sqlite3.connect(tmp_path / "home/history.sqlite3")) as database:
+        assert not [line for line in database.iterdump() if "'expired'" in line]

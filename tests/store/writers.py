@@ -1,0 +1,118 @@
+"""The two stores are read alike and written differently. These hide the difference."""
+
+import time
+from itertools import count
+
+from dagexec import Workflow
+from dagexec.api.preparation import Choices
+from dagexec.schedule.commands import ALONE, Order
+from dagexec.schedule.events import Begun, Outcome, Reported
+from dagexec.store.records import Report, RunInfo, decode_records, encode_graph, pack
+from dagexec.store.redis.claiming import Claiming
+from dagexec.store.redis.owning import Commit, Owning
+from dagexec.store.redis.presence import CoordinatorInfo, WorkerInfo
+from dagexec.store.redis.tickets import RedisTickets
+
+WORKER = WorkerInfo("w1", "host:1", ("default",), 2, (), True, "", 0.0)
+GRAPH = Choices().for_fleet(Workflow("nightly").then("a", run="true").then("b", run="true")._draft)
+
+
+def new_info(run, **fields):
+    return RunInfo(run, "nightly", "ada", "waves", time.time(), total=2, **fields)
+
+
+def order(task, kind=ALONE, fence=None):
+    recipe = GRAPH.tasks[0].recipe
+    flags = dict.fromkeys(["is_item", "cleanup", "alarmed", "feeds", "may_halt"], False)
+    return Order(task, fence, f"t{task}", 1, recipe, None, None, kind=kind, **flags)
+
+
+def success(*tasks, **fields):
+    return Report([Outcome(task, 1, 1.0, 2.0) for task in tasks], **fields)
+
+
+def events(store, run):
+    return [event for _, event in decode_records(store.journal(run))]
+
+
+class SqliteWriter:
+    def __init__(self, store):
+        self.store, self.tickets = store, store.tickets
+        self._ownerships = {}
+
+    def create(self, run, **fields):
+        self._ownerships[run] = self.store.owners.take(run)
+        self.store.create(new_info(run, **fields), encode_graph(GRAPH))
+        self.store.append(run, 0, [pack((time.time(), Begun()))], None)
+
+    def record(self, run, report):
+        journal = (
+            [pack((time.time(), Reported("lane", report.outcomes)))] if report.outcomes else []
+        )
+        self.store.append(run, len(self.store.journal(run)), journal, report)
+
+    def request(self, run, *tickets):
+        self.tickets.request(run, tickets)
+
+    def finish(self, run):
+        self.store.update(run, "succeeded", time.time(), 2, 2)
+        self.tickets.release_all(run)
+        self._ownerships.pop(run).release()
+
+    def die(self):
+        while self._ownerships:
+            self._ownerships.popitem()[1].release()
+
+    def stop_request(self, run):
+        return self.store.take_stop_request(run)
+
+
+class RedisWriter:
+    """Stands in for one coordinator, and makes lanes."""
+
+    def __init__(self, store, name="first"):
+        self.store, self.name = store, name
+        self.owning = Owning(store.link, name)
+        self.tickets = RedisTickets(store.link, name)
+        self._lanes = count()
+        store.presence.announce(CoordinatorInfo(name, "host:1", True), 600)
+
+    def create(self, run, **fields):
+        self.store.create(new_info(run, **fields), GRAPH, owner=self.name)
+        self.commit(run, status="running", cap=100)
+
+    def commit(self, run, *orders, position=None, tickets=(), withdraws=False, **fields):
+        """Act on the journal, by default on all of it, and offer orders by their task number."""
+        position = len(self.store.journal(run)) if position is None else position
+        offers = [part for each in orders for part in (each.task, pack(each))]
+        commit = Commit(
+            run,
+            position,
+            stop_level=0,
+            withdraws=withdraws,
+            has_finished="finished" in fields,
+            fields=fields,
+            tickets=list(tickets),
+            offers={"default": offers} if offers else {},
+        )
+        return self.owning.commit([commit])[0]
+
+    def lane(self, run, name=None, lease=600):
+        name = name or f"{WORKER.id}.1.{next(self._lanes)}"
+        return Claiming(self.store.link, run, "default", 0.0, name, WORKER, lease)
+
+    def record(self, run, report):
+        self.lane(run).exchange(report, "close")
+
+    def request(self, run, *tickets):
+        self.commit(run, tickets=tickets)
+
+    def finish(self, run):
+        self.commit(run, status="succeeded", finished=time.time(), done=2)
+
+    def die(self):
+        self.store.link.call("DEL", self.store.link.key("coordinator", self.name))
+
+    def stop_request(self, run):
+        last = events(self.store, run)[-1]
+        return None if isinstance(last, Begun) else last
