@@ -1,11 +1,11 @@
 """`RunResult`: how a run ended."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self, TypeVar, overload
 
-from dagexec.attempt.result import TaskResult, facts_of, moment, task_result
+from dagexec.attempt.result import TaskResult, facts_of, moment
 from dagexec.attempt.values import Fetch
 from dagexec.errors import RunFailed
 from dagexec.graph.planning import tasks_by_wave
@@ -43,7 +43,10 @@ class RunResult(Mapping[str, TaskResult[Any]]):
         if made is None:
             if task not in state.index:
                 raise KeyError(f"the run has no task {task!r}{did_you_mean(task, state.index)}")
-            made = self._made[task] = task_result(facts_of(state, state.node(task)), self._fetch)
+            facts = facts_of(state, state.node(task))
+            made = TaskResult(facts, self._fetch)
+            if type(facts.value) in (int, list):  # Kept only if its value is costly to read again.
+                self._made[task] = made
         return made
 
     def __contains__(self, task: object) -> bool:
@@ -54,6 +57,14 @@ class RunResult(Mapping[str, TaskResult[Any]]):
 
     def __len__(self) -> int:
         return self._state.total
+
+    def values(self) -> ValuesView[TaskResult[Any]]:
+        """Each task's result."""
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, TaskResult[Any]]:
+        """Each task's id and result."""
+        return _Items(self)
 
     def __repr__(self) -> str:
         counts = "".join(f", {count:,} {status}" for status, count in self.counts.items() if count)
@@ -152,3 +163,20 @@ class RunResult(Mapping[str, TaskResult[Any]]):
         from dagexec.api.report import run_report
 
         return run_report(self, self._state, self._fetch).decode()
+
+
+class _Values(ValuesView[TaskResult[Any]]):
+    """Walks the tasks rather than looking each one up, and keeps none."""
+
+    _mapping: RunResult
+
+    def __iter__(self) -> Iterator[TaskResult[Any]]:
+        state, fetch = self._mapping._state, self._mapping._fetch
+        return (TaskResult(facts_of(state, node), fetch) for node in state.in_order())
+
+
+class _Items(ItemsView[str, TaskResult[Any]]):
+    _mapping: RunResult
+
+    def __iter__(self) -> Iterator[tuple[str, TaskResult[Any]]]:
+        return zip(self._mapping, self._mapping.values(), strict=True)

@@ -23,7 +23,6 @@ Member: TypeAlias = Function | str | Mapping[str, Any]
 
 
 class RunKeys(TypedDict, total=False):
-    params: Mapping[str, Any] | None
     only: Collection[str] | None
     broker: str | None
     executor: Executor | None
@@ -118,7 +117,7 @@ class Workflow:
         self, task_id: str, call: Function | str | None = None, **keys: Unpack[TaskKeys]
     ) -> Self:
         """Add a task that needs the step or group before it."""
-        return self._add_step({task_id: {"call": call, **keys}})
+        return self._add_step((task_id, {"call": call, **keys}))
 
     def parallel(self, members: Mapping[str, Member] | None = None, /, **keywords: Any) -> Self:
         """Add a group of tasks that each need the step or group before it.
@@ -131,14 +130,14 @@ class Workflow:
             for key, value in keywords.items()
             if key in TaskKeys.__annotations__ and not callable(value)
         }
-        group = {**(members or {}), **{key: keywords[key] for key in keywords if key not in shared}}
+        group = [*(members or {}).items(), *(it for it in keywords.items() if it[0] not in shared)]
         if not group:
             raise InvalidWorkflow([Fault("parallel() needs at least one task")])
         return self._add_step(
-            {
-                task_id: {**shared, **(member if isinstance(member, Mapping) else {"call": member})}
-                for task_id, member in group.items()
-            }
+            *(
+                (name, {**shared, **(member if isinstance(member, Mapping) else {"call": member})})
+                for name, member in group
+            )
         )
 
     def check(self, params: Mapping[str, Any] | None = None) -> None:
@@ -169,11 +168,13 @@ class Workflow:
         hooks = Hooks(on_progress, on_event, on_error)
         return self._run(Choices(params, only), broker, executor, hooks, Controls(cancel))
 
-    async def arun(self, **keys: Unpack[RunKeys]) -> RunResult:
+    async def arun(
+        self, params: Mapping[str, Any] | None = None, **keys: Unpack[RunKeys]
+    ) -> RunResult:
         """`run`, without blocking the event loop. Cancelling it cancels the run and awaits that."""
         import asyncio
 
-        choices = Choices(keys.pop("params", None), keys.pop("only", None))
+        choices = Choices(params, keys.pop("only", None))
         where = keys.pop("broker", None), keys.pop("executor", None)
         controls = Controls(keys.pop("cancel", None))
         hooks = Hooks(**keys)  # type: ignore[misc]
@@ -197,18 +198,18 @@ class Workflow:
     ) -> RunResult:
         if broker is not None and executor is not None:
             raise UsageError("give a broker or an executor, not both")
+        # Before Ctrl-C is taken over, so that it can still end an import that hangs.
+        graph = (choices.for_threads if broker is None else choices.for_fleet)(self._draft)
         with execution.interruptible(controls):
             if broker is None:
-                graph = choices.for_threads(self._draft)
                 return execution.run_on_threads(graph, executor, hooks, controls)
-            graph = choices.for_fleet(self._draft)
             return execution.run_on_fleet(execution.shared_store(broker), graph, hooks, controls)
 
-    def _add_step(self, tasks: dict[str, dict[str, Any]]) -> Self:
-        for task_id, keys in tasks.items():
+    def _add_step(self, *tasks: tuple[str, dict[str, Any]]) -> Self:
+        for task_id, keys in tasks:
             own = keys.get("needs") or ()
             own = [own] if isinstance(own, str) else list(own)
             keys["needs"] = [*(it for it in self._last_step if it not in own), *own]
             self._draft.add_from_python(task_id, keys.pop("call", None), keys)
-        self._last_step = tuple(tasks)
+        self._last_step = tuple(task_id for task_id, _ in tasks)
         return self

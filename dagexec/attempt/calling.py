@@ -1,5 +1,6 @@
 """One attempt of a `call` task: bind the arguments, call, and pack the value."""
 
+from functools import partial
 from types import CoroutineType
 from typing import Any, get_args, get_origin
 
@@ -20,6 +21,8 @@ def call(
     context = Context(order, host) if signature.contexts else None
     has_arguments = signature.parameters or order.args or order.inputs
     arguments = _bind(order, host, signature, context) if has_arguments else {}
+    if signature.is_celery_task:
+        function = partial(_in_request, function, f"{host.brief.run}/{order.id}", order.attempt - 1)
     value = host.invoke(function, arguments, context is not None)
     if type(value) is CoroutineType:
         value = host.wait_for(value, context is not None)
@@ -28,6 +31,15 @@ def call(
     except ValueError as error:
         raise Problem("value", f"its value cannot be recorded: {error}") from None
     return packed, context._spawned() if context else None
+
+
+def _in_request(task: Any, request_id: str, retries: int, /, **arguments: Any) -> Any:
+    """Call a Celery task with a `self.request` that says which attempt this is."""
+    task.push_request(id=request_id, retries=retries)
+    try:
+        return task(**arguments)
+    finally:
+        task.pop_request()
 
 
 def _bind(
@@ -52,7 +64,7 @@ def _bind(
                 arguments[name] = values.convert_param(params[name], annotations[name])
     except ValueError as error:
         raise Problem("value", f"parameter {name!r}: {error}") from None
-    if len(arguments) < len(annotations) or signature.contexts:
+    if len(arguments) < len(annotations) or signature.contexts or signature.takes_any_name:
         for name, annotation in annotations.items():
             if name in signature.contexts:
                 arguments[name] = context

@@ -1,13 +1,14 @@
 """A task's view of its own run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Unpack, overload
 
 from dagexec.attempt.host import Host
 from dagexec.attempt.problems import Problem
-from dagexec.attempt.result import TaskResult, task_result
+from dagexec.attempt.result import TaskResult
 from dagexec.graph.keywords import TaskKeys
 from dagexec.graph.tasks import Function, Handle, Task
 from dagexec.schedule.commands import Order
@@ -36,6 +37,9 @@ class Context:
         self.fence: int | None = order.fence
         """A number that grows with each grant of locks, or None if neither task nor run has any."""
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Context cannot be copied or sent to another process")
+
     @property
     def cancelled(self) -> bool:
         """Whether the attempt has been told to stop. Whatever it returns then is discarded."""
@@ -54,7 +58,11 @@ class Context:
     def outcome(self, task: str) -> TaskResult[Any]:
         """How an ancestor ended. Raises LookupError for any other task."""
         inquiry = self._host.inquiry
-        return task_result(inquiry.ancestor(self._order.task, str(task)), inquiry.values)
+        facts = inquiry.ancestor(self._order.task, str(task))
+        if facts.value is not None and isinstance(facts.call, str):
+            with suppress(Exception):  # Where it may not be imported, its value stays plain JSON.
+                facts.call = self._host.function(facts.call)
+        return TaskResult(facts, inquiry.values)
 
     @overload
     def result(self, task: Handle[T]) -> T: ...

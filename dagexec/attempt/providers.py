@@ -65,6 +65,7 @@ def _make(function: Callable[..., Any]) -> Any:
     if inspect.isgeneratorfunction(function):
         return _closing.enter_context(contextmanager(function)(**arguments))
     made = function(**arguments)
-    if callable(getattr(made, "close", None)):
-        _closing.callback(made.close)
+    close = getattr(made, "close", None)
+    if callable(close) and not inspect.iscoroutinefunction(close):
+        _closing.callback(close)
     return made

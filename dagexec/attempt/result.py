@@ -1,20 +1,23 @@
 """One task's result, as users see it."""
 
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any, Generic, TypeVar, cast
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from dagexec.attempt import values
-from dagexec.attempt.functions import find_function
-from dagexec.graph.refs import Held, Ref
+from dagexec.attempt.functions import loaded_function
+from dagexec.attempt.signatures import signature_of
+from dagexec.graph.refs import Ref
 from dagexec.schedule.events import TaskError
 from dagexec.schedule.families import item_of
 from dagexec.schedule.state import Node, RunState, TaskStatus
 
 T_co = TypeVar("T_co", covariant=True)
+
+_UNREAD = object()
+_identity = attrgetter("id", "status", "attempts", "worker", "started", "finished", "error")
 
 
 class Facts(Struct, array_like=True, gc=False):
@@ -73,83 +76,109 @@ def skipped_because(state: RunState, node: Node) -> str | None:
     return node.blocked_by or (state.halt_cause if state.halt == "fail_fast" else None)
 
 
-@dataclass(frozen=True)
 class TaskResult(Generic[T_co]):
-    """How a task ended, or how it stands so far."""
+    """How a task ended, or how it stands so far. It is immutable."""
 
-    id: str
-    status: TaskStatus
-    attempts: int
-    wave: int
-    worker: str | None
-    label: str | None
-    """The `--label` of the worker that ran its last attempt."""
-    started: datetime | None
-    finished: datetime | None
-    skipped_because: str | None
-    """The failed ancestor that kept it from running."""
-    error: TaskError | None
-    _facts: Facts = field(repr=False, compare=False)
-    _fetch: values.Fetch = field(repr=False, compare=False)
+    __slots__ = ("_facts", "_fetch", "_value")
+
+    def __init__(self, facts: Facts, fetch: values.Fetch) -> None:
+        self._facts, self._fetch = facts, fetch
+        self._value: Any = _UNREAD
+
+    def __repr__(self) -> str:
+        cause = self.error or (self.skipped_because and f"because of {self.skipped_because!r}")
+        return f"<TaskResult {self.id!r}: {self.status}{f', {cause}' if cause else ''}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TaskResult) and _identity(self._facts) == _identity(other._facts)
+
+    def __hash__(self) -> int:
+        return hash(_identity(self._facts))
+
+    @property
+    def id(self) -> str:
+        """The task's id."""
+        return self._facts.id
+
+    @property
+    def status(self) -> TaskStatus:
+        """`pending` or `running`; then `succeeded`, `failed`, `skipped` or `cancelled`."""
+        return self._facts.status
 
     @property
     def ok(self) -> bool:
         """Whether it succeeded."""
-        return self.status == "succeeded"
+        return self._facts.status == "succeeded"
 
-    @cached_property
+    @property
+    def attempts(self) -> int:
+        """How often it was started."""
+        return self._facts.attempts
+
+    @property
+    def wave(self) -> int:
+        """One more than the highest wave of its prerequisites."""
+        return self._facts.wave
+
+    @property
+    def worker(self) -> str | None:
+        """The worker that ran its last attempt."""
+        return self._facts.worker
+
+    @property
+    def label(self) -> str | None:
+        """That worker's `--label`."""
+        return self._facts.label
+
+    @property
+    def started(self) -> datetime | None:
+        """When its last attempt, or the first of its members, started."""
+        return moment(self._facts.started)
+
+    @property
+    def finished(self) -> datetime | None:
+        """When its last attempt, or the last of its members, ended."""
+        return moment(self._facts.finished)
+
+    @property
+    def skipped_because(self) -> str | None:
+        """The failed ancestor that kept it from running."""
+        return self._facts.skipped_because
+
+    @property
+    def error(self) -> TaskError | None:
+        """Why its last attempt failed."""
+        return self._facts.error
+
+    @property
     def value(self) -> T_co:
         """What it returned, or None unless it succeeded. A large value is read on first use."""
-        facts = self._facts
-        if facts.value is None:
-            return cast(T_co, None)
-        loaded = values.load(facts.value, self._fetch)
-        if isinstance(loaded, Held):
-            return cast(T_co, loaded.value)
-        try:
-            returns = _returns(facts.call)
-            annotation = list[returns | None] if isinstance(facts.value, list) else returns  # type: ignore[valid-type]
-            return cast(T_co, values.decode(loaded, Any if returns is Any else annotation))
-        except Exception:  # The function is not importable here, or has changed since.
-            return cast(T_co, values.decode(loaded))
+        if self._value is _UNREAD:
+            self._value = _read_value(self._facts, self._fetch)
+        value: T_co = self._value
+        return value
 
-    @cached_property
+    @property
     def item(self) -> Any:
         """For an item of a fan-out, what it was made from."""
         return values.as_object(values.load(self._facts.item, self._fetch))
-
-
-def task_result(facts: Facts, fetch: values.Fetch) -> TaskResult[Any]:
-    return TaskResult(
-        facts.id,
-        facts.status,
-        facts.attempts,
-        facts.wave,
-        facts.worker,
-        facts.label,
-        moment(facts.started),
-        moment(facts.finished),
-        facts.skipped_because,
-        facts.error,
-        facts,
-        fetch,
-    )
 
 
 def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def _returns(call: Any) -> Any:
-    import sys
-
-    from dagexec.attempt.signatures import signature_of
-
-    if isinstance(call, str):
-        # A name comes from the store, so reading a value must never import it.
-        module, _, path = call.partition(":")
-        main = sys.modules["__main__"]
-        if module not in sys.modules and not hasattr(main, path):
-            return Any
-        call = find_function(call if module in sys.modules else f"__main__:{path}")
-    return Any if call is None else signature_of(call).returns
+def _read_value(facts: Facts, fetch: values.Fetch) -> Any:
+    if facts.value is None:
+        return None
+    loaded = values.load(facts.value, fetch)
+    if type(loaded) is not bytes:
+        return values.as_object(loaded)
+    # A name comes from the store, so reading a value must never import it.
+    function = loaded_function(facts.call) if type(facts.call) is str else facts.call
+    returns = signature_of(function).returns if function else Any
+    try:
+        is_fan_out = type(facts.value) is list and returns is not Any
+        return values.decode(loaded, list[returns | None] if is_fan_out else returns)  # type: ignore[valid-type]
+    except Exception:  # The function has changed since, or its annotation is wrong.
+        return values.decode(loaded)

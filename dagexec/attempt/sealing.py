@@ -1,12 +1,16 @@
 """Making tasks independent of the objects that their author still holds."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from dagexec.attempt import values
 from dagexec.attempt.functions import name_of
+from dagexec.attempt.inquiry import Inquiry
+from dagexec.attempt.result import Facts
 from dagexec.attempt.signatures import signature_of
 from dagexec.errors import Fault
 from dagexec.graph.refs import Held, Ref
@@ -34,14 +38,10 @@ def seal_order(order: Order) -> Order:
     annotations = signature_of(call).parameters if callable(call) else {}
 
     def sealed(name: str, ref: Ref) -> Ref:
-        if isinstance(ref, list):
-            return [sealed("", each) for each in ref]
         try:
-            return _as_json(ref.value, annotations.get(name, Any)) if isinstance(ref, Held) else ref
+            return _sealed_ref(ref, annotations.get(name, Any))
         except ValueError as error:
-            raise ValueError(
-                f"{name or 'an input'} cannot be sent to its process: {error}"
-            ) from None
+            raise ValueError(f"{name!r} cannot be sent to its process: {error}") from None
 
     return replace(
         order,
@@ -51,14 +51,37 @@ def seal_order(order: Order) -> Order:
     )
 
 
+class SealedInquiry:
+    """Answers about a run in process, for a task of it that has a process of its own."""
+
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry = inquiry
+
+    def values(self, tasks: list[int]) -> list[bytes]:
+        return self._inquiry.values(tasks)
+
+    def ancestor(self, task: int, name: str) -> Facts:
+        facts = self._inquiry.ancestor(task, name)
+        try:
+            return _sealed_facts(facts)
+        except ValueError as error:
+            raise LookupError(f"the value of {name!r} cannot be sent here: {error}") from None
+
+    def failures(self, task: int) -> list[Facts]:
+        return [_sealed_facts(facts) for facts in self._inquiry.failures(task)]
+
+
 def seal_params(settings: Settings, faults: list[Fault]) -> Settings:
     """Return settings whose params are plain JSON data."""
     params = {}
     for name, value in settings.params.items():
         try:
             params[name] = values.as_object(_as_json(value, Any) or b"null")
+            msgspec.msgpack.encode(params[name])
         except ValueError as error:
             faults.append(Fault(f"cannot be recorded: {error}", ("params", name)))
+        except OverflowError:
+            faults.append(Fault("is a number of over 64 bits; give it as text", ("params", name)))
     return replace(settings, params=params) if params else settings
 
 
@@ -81,7 +104,33 @@ def copied(value: Any) -> Any:
 
 def _as_json(value: Any, annotation: Any) -> bytes | None:
     """For a reader that expects JSON data, so the value's own type may guide the conversion."""
-    return values.encode(value, type(value) if annotation is Any else annotation)
+    if annotation is not Any:
+        return values.encode(value, annotation)
+    with suppress(ValueError):
+        return values.encode(value)
+    try:
+        return values.encode(value, values.type_of(value))
+    except RecursionError:
+        return values.encode(value)
+
+
+def _sealed_ref(ref: Ref, annotation: Any) -> Ref:
+    if isinstance(ref, list):
+        return [_sealed_ref(each, Any) for each in ref]
+    return _as_json(ref.value, annotation) if isinstance(ref, Held) else ref
+
+
+def _sealed_facts(facts: Facts) -> Facts:
+    """An item or a function that cannot be sent is left out; only the value must be there."""
+    call, item = facts.call, None
+    returns = signature_of(call).returns if callable(call) else Any
+    with suppress(ValueError):
+        item = _sealed_ref(facts.item, Any)
+    try:
+        call = name_of(call) if callable(call) else call
+    except ValueError:
+        call = None
+    return replace(facts, value=_sealed_ref(facts.value, returns), item=item, call=call)
 
 
 def _named(task: Task, faults: list[Fault]) -> Recipe:
@@ -99,9 +148,9 @@ def _encoder(task: Task, faults: list[Fault]) -> Callable[[str, Any], Ref]:
 
     def encode(name: str, value: Any) -> Ref:
         try:
-            return values.encode(
-                value, annotations.get(name, Any if callable(call) else type(value))
-            )
+            if callable(call):
+                return values.encode(value, annotations.get(name, Any))
+            return _as_json(value, Any)
         except ValueError as error:
             key = ("args", name) if name in (task.args or ()) else ("for_each",)
             faults.append(Fault(f"cannot be sent: {error}", ("tasks", task.id, *key)))

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dagexec.attempt.functions import body_of
 from dagexec.graph.tasks import Function
@@ -22,6 +23,7 @@ class Signature(Struct, frozen=True):
     """Those annotated `Context`."""
     takes_any_name: bool = False
     returns: Any = Any
+    is_celery_task: bool = False
 
 
 _BARE = Signature()
@@ -32,7 +34,10 @@ def signature_of(function: Function) -> Signature:
     try:
         return _known[function]
     except (KeyError, TypeError):
-        signature = _inspect(body_of(function))
+        body = body_of(function)
+    signature = _inspect(body)
+    if body is not function:
+        signature = replace(signature, is_celery_task=True)
     with suppress(TypeError):  # Not every callable can be a weak key.
         _known[function] = signature
     return signature

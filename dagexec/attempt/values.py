@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin
@@ -11,6 +12,7 @@ import msgspec
 
 from dagexec.graph import limits
 from dagexec.graph.refs import Held, Ref
+from dagexec.graph.tasks import Handle
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -21,7 +23,10 @@ Fetch: TypeAlias = Callable[[list[int]], list[bytes]]
 """Reads stored values by task index."""
 
 _ANYTHING = (Any, object)
-_SCALARS = (str, int, bool)
+_SCALARS = (str, int, bool, NoneType, Handle)
+"""Exactly these: a member of an `IntEnum`, say, would come back as a bare number."""
+_NOT_NUMBERS = ("nan", "inf", "-inf")
+_to_json = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def encode(value: Any, annotation: Any = Any) -> bytes | None:
@@ -48,8 +53,11 @@ def decode(data: bytes, annotation: Any = Any) -> Any:
     """Return JSON as the annotated type, or raise ValueError."""
     if annotation in _ANYTHING:
         return msgspec.json.decode(data)
-    if annotation in _SCALARS and type(value := msgspec.json.decode(data)) is annotation:
-        return value
+    if decoder := _plain_decoder(annotation):
+        try:
+            return decoder.decode(data)
+        except msgspec.ValidationError:
+            pass  # Pydantic says why, in the words that it has for every other type.
     return _validated(lambda adapter: adapter.validate_json(data, strict=True), annotation)
 
 
@@ -69,6 +77,10 @@ def convert_param(value: Any, annotation: Any) -> Any:
     """Return a param as the annotated type. Text may spell a number, a date or JSON."""
     if annotation in _ANYTHING or type(value) is annotation:
         return value
+    if decoder := _plain_decoder(annotation):
+        is_spelled = type(value) is str and annotation in (int, float, bool)
+        with suppress(ValueError):
+            return decoder.decode(value) if is_spelled else msgspec.convert(value, annotation)
     try:
         return _validated(lambda adapter: adapter.validate_python(value), annotation)
     except ValueError as first:
@@ -97,7 +109,9 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
         return alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
         return tuple(each for member in get_args(annotation) for each in alternatives(member))
-    return (NoneType if annotation is None else getattr(annotation, "__value__", annotation),)
+    if hasattr(annotation, "__value__"):  # A `type` statement's alias.
+        return alternatives(annotation.__value__)
+    return (NoneType if annotation is None else annotation,)
 
 
 def admits_none(annotation: Any) -> bool:
@@ -107,17 +121,28 @@ def admits_none(annotation: Any) -> bool:
     )
 
 
+def type_of(value: Any) -> Any:
+    """The annotation that a value would have, for one whose reader gives none."""
+    kind: Any = type(value)
+    if kind not in (list, tuple, set, frozenset, dict) or not value:
+        return kind
+    if kind is tuple:
+        return kind[tuple(map(type_of, value))]
+    parts = (value, value.values()) if kind is dict else (value,)
+    return kind[tuple(Union[*dict.fromkeys(map(type_of, part))] for part in parts)]
+
+
 def type_name(annotation: Any) -> str:
     return annotation.__name__ if isinstance(annotation, type) else str(annotation)
 
 
 def _plain_json(value: Any, annotation: Any) -> bytes | None:
     """The JSON of a value that needs no annotation to come back whole."""
-    if type(value) in _SCALARS:
-        return msgspec.json.encode(value)
-    obstacle = _not_plain(value)
+    obstacle = None if type(value) in _SCALARS else _not_plain(value)
     if obstacle is None:
-        return msgspec.json.encode(value)
+        return _to_json(value)
+    if obstacle in _NOT_NUMBERS:
+        raise ValueError(f"{obstacle} is not JSON; use None or text for it")
     if annotation in _ANYTHING:
         raise ValueError(f"{obstacle} is not JSON; annotate its type, so that it can be converted")
     return None
@@ -128,11 +153,11 @@ def _not_plain(value: Any) -> str | None:
     if kind is float:
         return None if math.isfinite(value) else str(value)
     if kind is dict:
-        if keys := set(map(type, value)) - {str}:
+        if keys := set(map(type, value)) - {str, Handle}:
             return f"a key of type {keys.pop().__name__}"
         value = value.values()
     elif kind is not list:
-        return None if value is None or isinstance(value, _SCALARS) else f"a {kind.__name__}"
+        return None if kind in _SCALARS else f"a {kind.__name__}"
     if set(map(type, value)).issubset(_SCALARS):
         return None
     return next(filter(None, map(_not_plain, value)), None)
@@ -163,6 +188,21 @@ def _validated(use: Callable[["TypeAdapter[Any]"], T], annotation: Any) -> T:
         raise ValueError(f"{found} does not fit {type_name(annotation)}: {detail['msg']}") from None
     except PydanticUserError:
         raise ValueError(f"{type_name(annotation)} has no JSON form") from None
+
+
+@lru_cache(maxsize=1024)
+def _plain_decoder(annotation: Any) -> "msgspec.json.Decoder[Any] | None":
+    """For JSON's own types, which spares a process the import of pydantic."""
+    with suppress(TypeError):  # msgspec takes no union of two kinds of list.
+        return msgspec.json.Decoder(annotation) if _is_plain(annotation) else None
+    return None
+
+
+def _is_plain(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (list, Union, UnionType) or (origin is dict and arguments[:1] == (str,)):
+        return all(map(_is_plain, arguments))
+    return annotation in (str, int, bool, float, list, dict, NoneType, Any)
 
 
 @lru_cache(maxsize=1024)
