@@ -31,9 +31,9 @@ class WatchedRedis(RedisServer):
             others.callback(self.kill)
             self.start()
             following = f"--replicaof 127.0.0.1 {self.port} --masterauth {self.password}"
+            following += f" --requirepass {self.password}"
             replica = RedisServer(self._home / "replica", following.split())
             replica.url = replica.url.replace(replica.password, self.password)
-            replica.password = self.password
             others.enter_context(replica)
             wait_until(lambda: b"state=online" in _ask(self.url, "INFO"), "the replica to follow")
             ports = [self._start_sentinel(others) for _ in range(_SENTINELS)]

@@ -27,8 +27,18 @@ class Proxy:
         """Hold back all traffic."""
         self._is_whole.clear()
 
+    def cut_at(self, data: bytes) -> None:
+        """Cut it when these bytes are about to pass."""
+        self._trigger = data
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether traffic is being held back."""
+        return not self._is_whole.is_set()
+
     def mend(self) -> None:
         """Let traffic through."""
+        self._trigger = b""
         self._is_whole.set()
 
     def close(self) -> None:
@@ -55,6 +65,8 @@ class Proxy:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
+                if self._trigger and self._trigger in data:
+                    self.cut()
                 self._is_whole.wait()
                 sink.sendall(data)
         self._is_whole.wait()

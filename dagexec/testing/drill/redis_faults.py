@@ -31,9 +31,12 @@ def kill_redis(stage: Stage, leases: float) -> None:
     stage.require(_services(stage) == everyone, "a process was restarted")
 
 
-def fail_over(stage: Stage) -> None:
-    """Kill the master for good, under tasks that end before the replica has taken over."""
-    stage.worker()
+def fail_over(stage: Stage, harm: signal.Signals) -> None:
+    """Lose the master for good, under tasks that end before the replica has taken over.
+
+    A frozen one closes no connection, like a machine that has lost its power.
+    """
+    stage.worker(slots=3)  # With a slot free, Celery is waiting for a reply from the master.
     runs = begin(stage)
     everyone = _services(stage)
     # A failover keeps only what the replica has.
@@ -43,11 +46,13 @@ def fail_over(stage: Stage) -> None:
         "the replica to catch up",
     )
     struck = time.monotonic()
-    stage.redis.kill()
+    assert stage.redis.process is not None
+    stage.redis.process.send_signal(harm)
     stage.release()
     for run in runs:
         stage.ended(run)
     stage.timed("runs ended", struck, None)
+    stage.submit(around(mode) for mode in MODES)
     stage.finish()
     stage.require(_services(stage) == everyone, "a process was restarted")
 

@@ -1,5 +1,6 @@
 """Every scenario, and playing them side by side."""
 
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Generator, Iterable
@@ -61,7 +62,16 @@ SCENARIOS = {
     "redis-long": Scenario(
         "kill -9 Redis for 6 leases", partial(redis_faults.kill_redis, leases=6), durable_redis
     ),
-    "sentinel": Scenario("Sentinel failover", redis_faults.fail_over, WatchedRedis),
+    "sentinel": Scenario(
+        "kill -9 Sentinel's master",
+        partial(redis_faults.fail_over, harm=signal.SIGKILL),
+        WatchedRedis,
+    ),
+    "sentinel-freeze": Scenario(
+        "freeze Sentinel's master",
+        partial(redis_faults.fail_over, harm=signal.SIGSTOP),
+        WatchedRedis,
+    ),
     "outage-timeout": Scenario(
         "timeout during a Redis outage", redis_faults.time_out_during_outage, durable_redis
     ),

@@ -7,6 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
+
 from dagexec.attempt.context import Context
 from dagexec.testing.drill.effects import (
     FOLDER_VARIABLE,
@@ -29,7 +31,7 @@ def work(ctx: Context, seconds: float = 0.0) -> int:
 
 
 def hold(ctx: Context, strays: bool = False, until: str = "all") -> int:
-    """Run until released, deaf to SIGTERM. With `strays`, start processes that leave its group."""
+    """Run until released. With `strays`, start processes that leave its group."""
     note(ctx, "start", _start_strays() if strays else ())
     releases = [release_file(_folder(), cue) for cue in ("all", until, ctx.attempt)]
     while not any(file.exists() for file in releases):
@@ -51,6 +53,14 @@ def crash(ctx: Context, on: list[int], raises_on: list[int] | None = None) -> in
         os.kill(os.getpid(), signal.SIGKILL)
     if ctx.attempt in (raises_on or ()):
         raise RuntimeError(f"attempt {ctx.attempt} fails")
+    return note(ctx, "end")
+
+
+def freeze_lane(ctx: Context, does: bool) -> int:
+    """Be quick; but if it `does`, stop its pool child on the first attempt, in mid-batch."""
+    if does and ctx.attempt == 1:
+        psutil.Process().parents()[1].suspend()
+    note(ctx, "start")
     return note(ctx, "end")
 
 

@@ -1,0 +1,186 @@
+"""Random faults, one after another, on a fleet that is never without work."""
+
+import random
+import signal
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from dagexec.api.run import Run
+from dagexec.errors import StoreUnavailable
+from dagexec.testing.drill.members import LEVELS, Member, send
+from dagexec.testing.drill.message_faults import Meddler
+from dagexec.testing.drill.plays import MODES, Play
+from dagexec.testing.drill.stage import Stage
+
+_RUNS_AT_ONCE = 3
+_LAYERS, _WIDTH = 10, 50
+_MOST_GROWTH = 1.1
+
+
+def random_play(chance: random.Random) -> Play:
+    """Layers of tasks: most are batched, some take a while, and a few of those hold a lock."""
+    play = Play(chance.choice(MODES), chance.choice([None, 2, 3]))
+    above: list[str] = []
+    for layer in range(_LAYERS):
+        tasks = [f"{layer}-{place}" for place in range(_WIDTH)]
+        for task in tasks:
+            seconds = chance.uniform(0, 0.12) if chance.random() < 0.1 else 0.0
+            lock = f"{chance.getrandbits(1)}" if seconds and chance.random() < 0.2 else None
+            needs = chance.sample(above, min(3, len(above)))
+            play.add(task, needs=needs, lock=lock, args={"seconds": seconds})
+        above = tasks
+    return play
+
+
+class Soak:
+    """One worker and one coordinator are never killed, so that their memory can be watched."""
+
+    def __init__(self, stage: Stage, seed: int) -> None:
+        self.faults: Counter[str] = Counter()
+        self.runs = self.tasks = self.reruns = 0
+        """Of the runs that have ended and been checked."""
+        self._stage = stage
+        self._fault_chance, self._play_chance = random.Random(seed), random.Random(seed)
+        self._network = stage.proxy()
+        self._steady = {"worker": stage.worker(), "coordinator": stage.coordinator()}
+        self._worker, self._coordinator = stage.worker(through=self._network), stage.coordinator()
+        self._memory: dict[str, list[int]] = {role: [] for role in self._steady}
+        self._active: list[Run] = []
+        self._harms: dict[str, Callable[[], None]] = {
+            **{f"kill -9: {level}": partial(self._kill_part, level) for level in LEVELS[1:]},
+            "kill -9: worker": partial(self._replace_worker, Member.kill),
+            "kill -9: worker's group": partial(self._replace_worker, Member.kill_group),
+            "drain a worker": self._drain_worker,
+            "freeze a worker": self._freeze_worker,
+            "cut a worker's network": self._cut_network,
+            "kill -9: coordinator": partial(self._replace_coordinator, signal.SIGKILL),
+            "stop a coordinator": partial(self._replace_coordinator, signal.SIGTERM),
+            "pause a coordinator": self._pause_coordinator,
+            "kill -9: Redis": self._kill_redis,
+            "drop messages": partial(self._meddle, 0),
+            "duplicate messages": partial(self._meddle, 2),
+        }
+
+    def step(self) -> None:
+        """Top up the runs, do one fault, and wait until its victim is back in the fleet."""
+        stage = self._stage
+        stage.joined(self._worker, self._coordinator)
+        self._check_ended()
+        missing = _RUNS_AT_ONCE - len(self._active)
+        self._active += stage.submit(random_play(self._play_chance) for _ in range(missing))
+        stage.pause(self._fault_chance.uniform(0.1, 0.9))
+        fault = self._fault_chance.choice(list(self._harms))
+        self._harms[fault]()
+        self.faults[fault] += 1
+        for role, member in self._steady.items():
+            self._memory[role].append(_resident_bytes(member))
+
+    def finish(self) -> None:
+        """Wait for the last runs, and check that they left nothing behind."""
+        stage, store = self._stage, self._stage.fleet.store
+        for run in self._active:
+            stage.ended(run)
+        self._check_ended()
+        stage.wait(lambda: not store.presence.lanes(), "every lane to close")
+        tickets = store.link.call("HLEN", store.link.key("requests"))
+        stage.require(not tickets, f"{tickets} lock tickets outlived their runs")
+        for member in self._steady.values():
+            stage.require(member.is_running, f"{member.name} exited")
+
+    def memory(self) -> dict[str, tuple[float, float]]:
+        """The median resident bytes in the second quarter of the soak, and in the last."""
+        medians = {}
+        for role, samples in self._memory.items():
+            quarter = max(1, len(samples) // 4)
+            early, late = samples[: 2 * quarter][-quarter:], samples[-quarter:]
+            medians[role] = statistics.median(early), statistics.median(late)
+        return medians
+
+    def require_flat_memory(self) -> None:
+        """Note it as broken if either process has grown by more than a tenth."""
+        for role, (early, late) in self.memory().items():
+            growth = f"the {role}'s memory grew by {late / early - 1:.0%}"
+            self._stage.require(late <= early * _MOST_GROWTH, growth)
+
+    def _check_ended(self) -> None:
+        stage = self._stage
+        for run in [run for run in self._active if stage.wait(run.info, "Redis").finished]:
+            size = len(stage.plays[run.id].needs)
+            stage.check(run)
+            self._active.remove(run)
+            self.runs, self.tasks = self.runs + 1, self.tasks + size
+            self.reruns += len(stage.effects(run)) - size
+        if self._active and self._active[0].info().created < time.time() - 3 * stage.patience:
+            raise TimeoutError(f"run {self._active[0].id} has not ended")
+
+    def _a_while(self) -> float:
+        """Shorter than a lease, or longer."""
+        return self._fault_chance.uniform(0.1, 1.6) * self._stage.lease
+
+    def _kill_part(self, level: str) -> None:
+        victims = self._stage.wait(partial(self._worker.level, level), f"a {level}")
+        with self._stage.striking(self._worker):
+            send([victims[int(self._fault_chance.random() * len(victims))]], signal.SIGKILL)
+
+    def _replace_worker(self, kill: Callable[[Member], None]) -> None:
+        with self._stage.striking(self._worker):
+            kill(self._worker)
+        self._worker = self._stage.worker(through=self._network)
+
+    def _drain_worker(self) -> None:
+        old, self._worker = self._worker, self._stage.worker(through=self._network)
+        self._stop(old, signal.SIGTERM)
+
+    def _freeze_worker(self) -> None:
+        with self._stage.striking(self._worker):
+            self._worker.freeze()
+            self._stage.pause(self._a_while())
+            self._worker.thaw()
+
+    def _cut_network(self) -> None:
+        with self._stage.striking(self._worker):
+            self._network.cut()
+            self._stage.pause(self._a_while())
+            self._network.mend()
+
+    def _replace_coordinator(self, number: signal.Signals) -> None:
+        old, self._coordinator = self._coordinator, self._stage.coordinator()
+        self._stop(old, number)
+
+    def _stop(self, member: Member, number: signal.Signals) -> None:
+        member.process.send_signal(number)
+        self._stage.wait(lambda: not member.is_running, f"{member.name} to exit")
+        status = member.process.returncode
+        self._stage.require(status in (0, -signal.SIGKILL), f"{member.name} exited with {status}")
+
+    def _pause_coordinator(self) -> None:
+        paused = self._fault_chance.choice([self._coordinator, self._steady["coordinator"]])
+        paused.freeze()
+        self._stage.pause(self._a_while())
+        paused.thaw()
+
+    def _kill_redis(self) -> None:
+        with self._stage.striking(None):
+            self._stage.redis.kill()
+            self._stage.pause(self._a_while())
+            self._stage.redis.start()
+
+    def _meddle(self, copies: int) -> None:
+        meddler = Meddler(self._stage)
+        for _ in range(10):
+            with suppress(StoreUnavailable):
+                meddler.meddle(copies, most=10)
+
+
+def _resident_bytes(member: Member) -> int:
+    total = 0
+    for process in member.tree():
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total

@@ -1,0 +1,80 @@
+"""`dagexec drill`, on a Redis that a fleet is using."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from dagexec.cli import app
+from dagexec.testing.drill import scenarios
+from dagexec.testing.drill.members import living
+from dagexec.testing.drill.plays import around
+from tests.faults.support import dagexec, exit_status
+
+
+def other_keys(stage):
+    link = stage.fleet.store.link
+    return [key for key in link.call("KEYS", "*") if not key.startswith(link.key.prefix.encode())]
+
+
+def processes_under(folder):
+    folders = {it: it.info["cwd"] or "" for it in psutil.process_iter(["cwd"])}
+    return living(it for it, cwd in folders.items() if cwd.startswith(f"{folder}/dagexec-drill-"))
+
+
+def test_it_times_recoveries_harms_no_other_fleet_and_leaves_nothing(stage):
+    stage.worker(slots=1)
+    stage.coordinator()
+    stage.held(stage.submit([around("waves")]))
+
+    drilled = dagexec(stage, "drill", "--only", "worker", "--only", "pool-child", "--json")
+
+    assert drilled.returncode == 0, drilled.stderr
+    report = json.loads(drilled.stdout)
+    assert (report["ok"], list(report["faults"])) == (True, ["worker", "pool-child"])
+    timings = {it["what"]: it for it in report["faults"]["worker"]["timings"]}
+    assert timings["tasks started again"]["target"] == stage.lease + 2
+    assert timings["tasks started again"]["seconds"] > timings["no process left"]["seconds"] > 0
+    assert stage.redis.password not in drilled.stdout + drilled.stderr
+    assert (other_keys(stage), processes_under(stage.folder)) == ([], [])
+    assert list(stage.folder.glob("dagexec-drill-*")) == []
+    stage.finish()
+
+
+def test_it_leaves_nothing_when_it_is_stopped(stage):
+    drill = stage.start("drill", "--only", "freeze")
+
+    def has_frozen_a_worker():
+        return any(it.status() == psutil.STATUS_STOPPED for it in drill.tree())
+
+    stage.wait(has_frozen_a_worker, "a worker to be frozen")
+    assert other_keys(stage)
+    assert processes_under(stage.folder)
+    drill.process.send_signal(signal.SIGTERM)
+
+    assert exit_status(stage, drill) == 130
+    assert (other_keys(stage), processes_under(stage.folder)) == ([], [])
+
+
+def test_it_names_a_broken_guarantee_and_exits_with_1(dagexec_redis, monkeypatch, capsys):
+    def hang(stage):
+        stage.patience = 0
+        stage.wait(lambda: False, "a miracle")
+
+    monkeypatch.setitem(scenarios.SCENARIOS, "hang", scenarios.Scenario("wait in vain", hang))
+    monkeypatch.setenv("DAGEXEC_BROKER", dagexec_redis)
+
+    with pytest.raises(SystemExit, match=r"^1$"):
+        app(["drill", "--only", "hang"])
+
+    printed = capsys.readouterr().out
+    assert "BROKEN  wait in vain" in printed
+    assert "hung: waited 0 s for a miracle" in printed
+
+
+def test_it_refuses_a_fault_that_would_harm_redis(stage):
+    drilled = dagexec(stage, "drill", "--only", "redis-short")
+
+    assert drilled.returncode == 2
+    assert "choose from runner, keeper" in drilled.stderr

@@ -1,0 +1,90 @@
+"""Redis fills up, is emptied or forgets: a pause or a clear error, never silence or a lie."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from dagexec import StoreUnavailable
+from dagexec.testing.drill import tasks
+from dagexec.testing.drill.members import living
+from dagexec.testing.drill.plays import HELD, MODES, Play, around
+from tests.faults.support import exit_status, said, stored_runs, write_workflow
+
+
+def followed_runs(stage):
+    """A submitted run with its `wait`, and a foreground run, each with a held task."""
+    stage.worker()
+    coordinator = stage.coordinator()
+    foreground = stage.start("run", write_workflow(stage, "eager"))
+    [submitted] = stage.submit([around("waves")])
+    waiter = stage.start("wait", submitted.id)
+    runs = stored_runs(stage, 2)
+    stage.plays[runs["eager"].id] = around("eager")
+    starts = stage.held(runs.values())
+    said(stage, waiter, "5 tasks")
+    return coordinator, foreground, waiter, starts
+
+
+def test_runs_pause_and_say_why_while_redis_is_out_of_memory(stage):
+    coordinator, foreground, waiter, _ = followed_runs(stage)
+    link = stage.fleet.store.link
+
+    link.call("CONFIG", "SET", "maxmemory", 1)
+    stage.release()
+
+    with pytest.raises(StoreUnavailable, match="maxmemory"):
+        stage.fleet.client.submit(around("waves").flow)
+    for member in (coordinator, foreground, waiter):
+        said(stage, member, "maxmemory")
+    stage.pause(stage.lease * 1.5)
+    link.call("CONFIG", "SET", "maxmemory", 0)
+    stage.finish()
+    assert len(stage.fleet.client.runs()) == 2
+    assert (exit_status(stage, foreground), exit_status(stage, waiter)) == (0, 0)
+
+
+def test_a_flush_ends_runs_with_an_error_and_the_fleet_serves_on(stage):
+    coordinator, foreground, waiter, starts = followed_runs(stage)
+    doomed = stage.processes(starts)
+
+    stage.fleet.store.link.call("FLUSHALL")
+
+    for command in (foreground, waiter):
+        assert exit_status(stage, command) != 0
+        said(stage, command, "flushed")
+        assert "Traceback" not in stage.fleet.log(command.process)
+    said(stage, coordinator, next(iter(stage.plays)))
+    stage.wait(lambda: not living(doomed), "the tasks of runs that are gone to be killed")
+    stage.plays.clear()
+    stage.submit(around(mode) for mode in MODES)
+    stage.finish()
+
+
+def test_runs_and_those_who_wait_for_them_survive_the_loss_of_the_latest_writes(stage):
+    """As in a failover to a replica that lags. Successes that Redis forgot are run again."""
+    stage.worker()
+    stage.coordinator()
+    plays = [Play(mode).add("gate", tasks.hold, args={"until": "saved"}) for mode in MODES]
+    for play in plays:
+        for step in range(10):
+            play.add(f"step-{step}", needs=[list(play.needs)[-1]])
+        play.add(HELD, tasks.hold, needs=["step-9"])
+    runs = stage.submit(plays)
+    stage.wait(lambda: all(map(stage.effects, runs)), "tasks to start")
+    data, backup = stage.folder / "redis", stage.folder / "backup"
+    shutil.copytree(data, backup)
+
+    with ThreadPoolExecutor() as threads:
+        waits = [threads.submit(run.wait, stage.patience) for run in runs]
+        stage.release("saved")
+        stage.held(runs)
+        stage.pause(0.3)  # For the waiters to read what is about to be lost.
+        stage.redis.kill()
+        shutil.copytree(backup, data, dirs_exist_ok=True)
+        stage.redis.start()
+        stage.release()
+
+    for run, wait in zip(runs, waits, strict=True):
+        assert run.result().ok
+        assert wait.result().to_json() == run.result().to_json()
