@@ -57,6 +57,9 @@ class Run:
         """How every task stands now, whether or not the run has ended."""
         info = self.info()  # First, so that it cannot say that more has ended than the state does.
         state = Replica(self._store, self.id).caught_up().scheduler.state
+        if info.status == "interrupted" and not self._store.is_fleet:
+            for node in list(state.running()):  # Their processes died with their coordinator.
+                node.phase = "offered"
         return RunResult(info, state, partial(self._store.values, self.id))
 
     def wait(self, timeout: float | None = None) -> RunResult:
@@ -105,7 +108,7 @@ class Run:
     def output(self, task: str | None = None, *, follow: bool = False) -> Iterator[Output]:
         """`logs`, piece by piece. With `follow`, it goes on until the task or the run has ended."""
         replica = Replica(self._store, self.id).caught_up()
-        state, start = replica.scheduler.state, 0
+        start = 0
         while True:
             info = self.info() if follow else None
             is_over = (
@@ -119,7 +122,7 @@ class Run:
                 if not chunks:
                     break
                 replica.caught_up()  # These may be of tasks that were added since.
-                yield from _belonging(state, chunks, node)
+                yield from _belonging(replica.scheduler.state, chunks, node)
             if is_over:
                 return
             time.sleep(_FOLLOW_SECONDS)

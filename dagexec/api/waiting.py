@@ -23,13 +23,14 @@ def wait_for(
     """Return a run's state once it has ended, having warned of whatever keeps it from ending."""
     began = checked = time.monotonic()
     observer, replica = Observer(run, hooks), Replica(store, run)
-    state = replica.caught_up().scheduler.state
+    replica.caught_up()
     concerns = _Concerns(observer)
     while True:
         now = time.monotonic()
         try:
             info = store.info(run)
-            observer.tell(state, replica.caught_up().news)
+            state = replica.caught_up().scheduler.state
+            observer.tell(state, replica.news)
             if info.finished is not None and state.ending is not None:
                 return state
             if info.finished is not None and store.info(run).finished is not None:
@@ -66,6 +67,7 @@ class _Concerns:
 def _fleet_concerns(store: "RedisStore", state: RunState, is_live: bool) -> dict[str, WarningKind]:
     census = store.presence.census()
     if not is_live and not census.has_service:
+        store.check_writable()  # It may be Redis that keeps them from saying that they are.
         return {"no coordinator is alive; start one with: dagexec coordinator": "unattended"}
     waiting = (
         [] if state.claims else [it for it in state.nodes if it.phase in ("offered", "locking")]

@@ -34,19 +34,21 @@ class Replica:
         self._store = store
         self._lock = threading.RLock()
         self.run = run
-        self.scheduler = scheduler_for(
-            info, decode_graph(store.graph(run)), on_fleet=store.is_fleet
-        )
-        self.position = 0
+        self._info = info
+        self._start_over()
         self.news = Commands()
         """What the run's coordinator decided from the records last applied."""
 
     def caught_up(self) -> Self:
-        """Apply what has been journalled since the last call."""
+        """Apply what has been journalled since the last call. This may replace `scheduler`."""
         with self._lock:
-            journal = self._store.journal(self.run, self.position)
-            replay(self.scheduler, journal)
-            self.position += len(journal)
+            journal = self._store.journal(self.run, self.position - len(self._last))
+            if journal[: len(self._last)] != self._last:  # Redis has lost its latest writes.
+                self._start_over()
+                journal = self._store.journal(self.run)
+            replay(self.scheduler, journal[len(self._last) :])
+            self.position += len(journal) - len(self._last)
+            self._last = journal[-1:]
             self.news = self.scheduler.take_commands()
         return self
 
@@ -55,3 +57,9 @@ class Replica:
         """The state, which does not change until the block ends."""
         with self._lock:
             yield self.scheduler.state
+
+    def _start_over(self) -> None:
+        graph = decode_graph(self._store.graph(self.run))
+        self.scheduler = scheduler_for(self._info, graph, on_fleet=self._store.is_fleet)
+        self.position = 0
+        self._last: list[bytes] = []

@@ -57,7 +57,11 @@ class Watch:
     def run(self, brief: Brief) -> Report:
         """Return what is left to report when the batch has ended, one way or another."""
         child = self._child
-        if child.is_ready:
+        # A claim's reply can be so late that its locks are another's by now.
+        self._reason = self._desk.reason_to_stop(self._orders[0])
+        if self._reason is not None:
+            self._kill_at = 0.0
+        elif child.is_ready:
             self._send(brief)
             self._is_dead = child.wait(BATCH_SECONDS * 2, for_output=False)
             self._read()

@@ -20,7 +20,7 @@ from dagexec.coordinator.fleet.locking import FleetLocks
 from dagexec.coordinator.fleet.run import FleetRun
 from dagexec.coordinator.observer import Hooks, Observer
 from dagexec.coordinator.tally import Tally, remember_durations
-from dagexec.errors import StoreUnavailable
+from dagexec.errors import RunVanished, StoreUnavailable
 from dagexec.graph.graph import Graph
 from dagexec.store.records import RunInfo, decode_graph
 from dagexec.store.redis.owning import Adoption, Owning
@@ -77,11 +77,13 @@ class Coordinator:
             elif adoption.answer == "newer":
                 log.error("run %s is in a newer format, and is left for others", adoption.run)
                 self._too_new.add(adoption.run)
+            elif adoption.answer == "gone" and self._is_service:
+                log.error("%s", RunVanished(adoption.run))
 
     def step(self, patience: float) -> None:
         """Do all that is due, after waiting up to so long for something to be."""
         try:
-            if self._outage_since is not None or self._heartbeat.has_lapsed:
+            if self.is_cut_off or self._heartbeat.has_lapsed or self._heartbeat.is_failing:
                 self._start_afresh()
             self._commit()
             if not self.ended:

@@ -26,6 +26,11 @@ class Heartbeat:
         now = time.monotonic()
         return now - self._unbroken_since >= self._lease and now - self._last < self._lease / 3
 
+    @property
+    def is_failing(self) -> bool:
+        """Redis may refuse writes, as when it is out of memory, while it still answers reads."""
+        return self._last == float("-inf")
+
     def beat(self) -> None:
         with self._lock:
             if self._stopped.is_set():

@@ -12,6 +12,7 @@ TEMPLATES = {
     "submission": "key:{}",  # string: the run that a submission key names
     "durations": "durations:{}",  # string: how long a workflow's tasks last took
     "counters": "counters",  # hash: running totals for metrics
+    "probe": "probe",  # string that expires at once: shows that Redis takes writes
     # One run
     "run": "run:{}",  # hash: see lua/create.lua
     "graph": "run:{}:graph",  # string

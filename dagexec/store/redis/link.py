@@ -112,6 +112,7 @@ class Link:
         raw: AbstractConnection = self._pool.connection_class(**self._pool.connection_kwargs)
         # Something that accepts connections and never answers must be found out quickly.
         patient, raw.socket_timeout = raw.socket_timeout, _GREETING_SECONDS
+        raw.connect()  # type: ignore[no-untyped-call]  # Only this asks the sentinels where to.
         raw.send_command("PING")  # type: ignore[no-untyped-call]
         raw.read_response()
         raw.socket_timeout = self._patience or patient

@@ -42,6 +42,10 @@ class RedisStore:
     def close(self) -> None:
         self.link.close()
 
+    def check_writable(self) -> None:
+        """Raise `StoreUnavailable` if Redis refuses writes, as it does when out of memory."""
+        self.link.call("SET", self._key("probe"), 1, "PX", 1)
+
     def create(
         self,
         info: RunInfo,

@@ -14,7 +14,7 @@ if not owner or finished then
   redis.call('SREM', key.owned(me), run)
   return {owner and 'finished' or 'gone'}
 end
-if tonumber(format) > tonumber(readable) then return {'newer'} end
+if (tonumber(format) or 0) > tonumber(readable) then return {'newer'} end
 if owner ~= '' and owner ~= me then return {'taken'} end
 
 set_owner(run, me)
