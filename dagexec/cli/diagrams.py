@@ -23,9 +23,13 @@ def text(plan: Plan) -> str:
         lines.append(f"critical path{length}: {' -> '.join(shown)}")
     if plan.forecast and plan.slots:
         unit = format_duration if plan.measured else lambda steps: plural(round(steps), "step")
-        both = ", ".join(f"{unit(length)} {mode}" for mode, length in plan.forecast.items())
-        basis = f"{plan.measured:,} remembered" if plan.measured else "no run yet to give"
-        lines.append(f"forecast on {plural(plan.slots, 'slot')}: {both} ({basis} durations)")
+        both = f"{unit(plan.forecast['waves'])} in waves, {unit(plan.forecast['eager'])} eager"
+        lines.append(f"forecast on {plural(plan.slots, 'slot')}: {both}")
+        lines.append(
+            f"from earlier runs' durations of {plan.measured:,} of {plural(tasks, 'task')}"
+            if plan.measured
+            else "each task counts as one step until a run has timed it"
+        )
     return "\n".join(lines)
 
 

@@ -27,7 +27,10 @@ _RUNS_SHOWN = 50
 
 @app.command()
 def status(
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Show this run's tasks.")] = None,
+    run: Annotated[
+        str | None,
+        Argument(metavar="[RUN]", callback=options.run_id, help="Show this run's tasks."),
+    ] = None,
     name: Annotated[str | None, Option(help="Only runs of this workflow.")] = None,
     wanted: Annotated[Status | None, Option("--status", help="Only such runs or tasks.")] = None,
     limit: Annotated[

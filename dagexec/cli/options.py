@@ -20,6 +20,11 @@ def _choose_broker(url: str | None) -> None:
         os.environ["DAGEXEC_BROKER"] = url
 
 
+def run_id(text: str | None) -> str | None:
+    """Bytes that are not UTF-8 name no run, and no store could be asked for them."""
+    return text and text.encode(errors="backslashreplace").decode()
+
+
 Broker = Annotated[
     str | None,
     Option(
@@ -33,7 +38,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothi
 File = Annotated[
     str, Argument(metavar="FILE", help="A YAML or JSON file, path.py:name or package.module:name.")
 ]
-RunId = Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or 'last'.")]
+RunId = Annotated[
+    str, Argument(metavar="RUN", callback=run_id, help="An id, a unique prefix of one, or 'last'.")
+]
 TaskId = Annotated[str | None, Argument(metavar="[TASK]", help="Only this task and its members.")]
 Params = Annotated[
     list[str] | None, Option("-p", "--param", metavar="NAME=VALUE", help="Set a param.")

@@ -73,7 +73,7 @@ def submit(
     broker: Broker = None,
     as_json: Json = False,
 ) -> None:
-    """Hand a workflow to the coordinator service, and print the run's id."""
+    """Hand a workflow to the coordinator service. Prints the run's id."""
     from dagexec.api.workflow import Workflow
 
     choices = options.choices(
@@ -112,7 +112,7 @@ def retry(
     broker: Broker = None,
     as_json: Json = False,
 ) -> None:
-    """Run again what did not succeed, or resume a run whose coordinator died."""
+    """Run again what did not succeed. Also resumes a run whose coordinator died."""
     from dagexec.api import retrying
 
     reserve_stdout()

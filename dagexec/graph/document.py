@@ -6,6 +6,7 @@ into 1.1, and take several times the time and memory.
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from sys import intern
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ KeyPath: TypeAlias = tuple[str | int, ...]
 _NOT_TEXT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?|true|false|null|~|")
 _JSON_TAGS = {f"tag:yaml.org,2002:{it}" for it in ("bool", "float", "int", "map", "null", "seq")}
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_MISPLACED_SPACE = re.compile(rb"^ *(?:-|[\w-]+:)?\xc2\xa0", re.MULTILINE)
 _NO_KEY: Any = object()
 _MERGE: Any = object()
 _TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
@@ -53,11 +55,15 @@ class _Open:
 
 def parse(text: bytes, faults: list[Fault]) -> Any:
     """Return the one document in a UTF-8 text. Repeated keys go to `faults`; worse is raised."""
+    if len(text) > limits.FILE_VALUES // 2:  # Counting keeps nothing, and is ten times as fast.
+        with _parser(text) as parser:
+            if parser.raw_parse() > limits.FILE_VALUES:
+                raise InvalidWorkflow([Fault(f"more than {limits.FILE_VALUES:,} keys and values")])
     root = top = _Open([], None, 0)
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int, int]] = {}
     most_expansion = min(limits.ALIAS_EXPANSION, limits.ALIAS_EXPANSION_PER_BYTE * len(text))
-    size = expansion = written = 0
+    size = expansion = 0
     value: Any
     for event in _events(text):
         kind = type(event)
@@ -102,9 +108,6 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
         else:
             continue
 
-        written += 1
-        if written > limits.FILE_VALUES:
-            raise _refusal(f"more than {limits.FILE_VALUES:,} keys and values", event)
         if top is root:
             if type(value) is not Bare or value:  # Otherwise a `---` with nothing after it.
                 if root.content:
@@ -158,9 +161,14 @@ def find_lines(text: bytes, paths: Iterable[KeyPath]) -> dict[KeyPath, int]:
 
 
 def _events(text: bytes) -> Iterator[Any]:
-    parser = yaml.CSafeLoader(text)
-    try:
+    with _parser(text) as parser:
         yield from iter(parser.get_event, None)
+
+
+@contextmanager
+def _parser(text: bytes) -> Iterator[Any]:
+    try:
+        yield yaml.CSafeLoader(text)
     except yaml.MarkedYAMLError as error:
         raise InvalidWorkflow([_syntax_fault(error, text)]) from None
     except yaml.reader.ReaderError as error:
@@ -182,8 +190,9 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: bytes) -> Fault:
         return Fault("YAML does not allow tabs for indentation; use spaces", line=line + 1)
     if error.context_mark and error.context_mark.line != line:
         message += f" that starts on line {error.context_mark.line + 1}"
-    if b"\xc2\xa0" in source:
-        message += "; the line has a no-break space where a plain one may belong"
+    if space := _MISPLACED_SPACE.search(text, 0, found.end() if found else 0):
+        line = text.count(b"\n", 0, space.start())
+        message = "a no-break space where a plain one belongs"
     elif source.startswith(b"```"):
         message += "; remove the Markdown fence"
     elif "mapping values are not allowed" in message:
@@ -192,7 +201,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: bytes) -> Fault:
         message += "; in single quotes a backslash is plain text"
     elif re.search(rb"\{(item|params\.)", source):
         message += "; put a name that contains '{' in quotes"
-    elif "block mapping" in message or "cannot start any token" in message:
+    elif re.search("block mapping|cannot start any token|anchor|alias", message):
         message += "; check the indentation, and quote text that starts with punctuation"
     return Fault(message, line=line + 1)
 

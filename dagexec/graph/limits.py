@@ -1,8 +1,8 @@
 """The sizes past which input is refused. docs/workflow-file.md lists a file's for users."""
 
 FILE_BYTES = 256 * 2**20
-FILE_VALUES = 20_000_000
-"""Keys, scalars, lists and mappings written in a file. A task of five fields has about 15."""
+FILE_VALUES = 25_000_000
+"""Keys and values in a file, a list or mapping counting as two. A task of five fields has 18."""
 NESTING = 64
 ALIAS_EXPANSION = 20_000_000
 """Values that a file's aliases may stand for, in total. Every 16 characters count as one more."""

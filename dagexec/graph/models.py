@@ -144,6 +144,7 @@ def _schema(*types: str, **keywords: Any) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types), **keywords})
 
 
+_NO_SWITCH = BeforeValidator(_not_a_switch)
 _SCALARS = ("string", "number", "boolean")
 _ONE_OR_MORE = _schema(*_SCALARS, "array", items={"type": list(_SCALARS)})
 
@@ -158,7 +159,7 @@ Name = Annotated[Text, AfterValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed), _ONE_OR_MORE]
 Variable = Annotated[Text, AfterValidator(_variable)]
 Variables = Annotated[tuple[Variable, ...], BeforeValidator(_listed), _ONE_OR_MORE]
-Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=1, lt=2**31), _NO_SWITCH]
 Seconds = Annotated[
     float, PlainValidator(parse_duration), _schema("string", "number", pattern=PATTERN, minimum=0)
 ]
@@ -189,7 +190,7 @@ class LockingModel(Model):
 class OptionsModel(LockingModel):
     """Task options."""
 
-    env: dict[Variable, Text] | None = None
+    env: dict[Variable, Annotated[Text, _schema(*_SCALARS, "null")]] | None = None
     cwd: Text | None = None
     secrets: Variables | None = Field(None, description="Variables to require and to mask.")
     queue: Name | None = None
@@ -240,7 +241,7 @@ class TaskModel(BodyModel, OptionsModel):
     """A task."""
 
     model_config = ConfigDict(
-        json_schema_extra={"anyOf": [{"required": ["run"]}, {"required": ["call"]}]}
+        json_schema_extra={"oneOf": [{"required": ["run"]}, {"required": ["call"]}]}
     )
 
 
@@ -252,7 +253,7 @@ class SettingsModel(LockingModel):
     concurrency: Count | None = Field(
         None, description="Tasks of a run at once, over all machines."
     )
-    max_tasks: Annotated[Count, Field(le=limits.TASKS)] | None = None
+    max_tasks: Annotated[int, Field(ge=1, le=limits.TASKS), _NO_SWITCH] | None = None
     on_failure: Policy | None = None
     timeout: Limit | None = Field(None, description="For the whole run.")
     stall_timeout: Limit | None = None
@@ -266,7 +267,7 @@ class WorkflowModel(SettingsModel):
 
     model_config = ConfigDict(json_schema_extra={"patternProperties": {r"^(x-|\$schema)": {}}})
 
-    tasks: dict[str, TaskModel] | None
+    tasks: dict[str, TaskModel] = Field(json_schema_extra={"type": ["object", "null"]})
 
 
 def validate(

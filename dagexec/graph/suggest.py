@@ -73,11 +73,10 @@ def _letters(key: str) -> str:
 
 def _candidates(text: str, known: Collection[str]) -> Collection[str]:
     """A few likely names, since difflib takes milliseconds for each long one."""
-    if len(known) > _CONSIDERED:  # A typo leaves one half of the name intact.
-        start, end = text[: len(text) // 2], text[len(text) // 2 :]
-        known = [
-            *islice((name for name in known if name.endswith(end)), _CONSIDERED),
-            *islice((name for name in known if name.startswith(start)), _CONSIDERED),
-        ]
-    pairs = set(pairwise(text))
-    return nsmallest(_COMPARED, known, key=lambda name: len(pairs ^ set(pairwise(name))))
+    size = max(2, len(text) // 16)
+    for start in range(0, len(text), size):  # A typo leaves most pieces of the name intact.
+        if len(known) > _CONSIDERED:
+            piece = text[start : start + size]
+            known = [name for name in known if piece in name] or known
+    pairs, few = set(pairwise(text)), islice(known, _CONSIDERED)
+    return nsmallest(_COMPARED, few, key=lambda name: len(pairs ^ set(pairwise(name))))

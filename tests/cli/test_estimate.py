@@ -1,0 +1,48 @@
+"""The time left, with the clock in the test's hands."""
+
+import time
+from contextlib import closing
+
+import pytest
+
+from dagexec.cli.estimate import Estimate
+from dagexec.schedule.events import Begun, Claimed, Outcome, Reported
+from dagexec.schedule.scheduler import Scheduler
+from dagexec.store.sqlite.store import SqliteStore
+from tests.graph.reading import graph_of
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(SqliteStore(tmp_path)) as store:
+        yield store
+
+
+def begun(tasks):
+    scheduler = Scheduler(graph_of(f"tasks: {{{tasks}}}"))
+    scheduler.handle(time.time(), Begun())
+    return scheduler
+
+
+def finish(scheduler, tasks):
+    scheduler.handle(time.time(), Claimed("lane", "worker", list(tasks)))
+    scheduler.handle(time.time(), Reported("lane", [Outcome(it, 1, 1.0, 1.0) for it in tasks]))
+
+
+@pytest.mark.parametrize("remembered", [{}, {"t999": 0.01}], ids=["first run", "brief tasks"])
+def test_a_large_run_goes_by_its_pace(store, remembered):
+    store.remember("flow", remembered)
+    scheduler = begun(", ".join(f"t{n}: {{run: x}}" for n in range(1000)))
+    estimate = Estimate(store)
+    finish(scheduler, range(100))
+    assert estimate.seconds_left(scheduler.state, 10.0) is None
+    finish(scheduler, range(100, 200))
+    assert estimate.seconds_left(scheduler.state, 20.0) == pytest.approx(80)
+
+
+@pytest.mark.parametrize(("remembered", "left"), [({}, None), ({"a": 1000.0, "b": 5000.0}, 6000)])
+def test_a_small_run_goes_by_the_last_or_says_nothing(store, remembered, left):
+    store.remember("flow", remembered)
+    scheduler = begun("a: {run: x}, b: {run: x, needs: a}")
+    scheduler.handle(time.time(), Claimed("lane", "worker", [0]))
+    assert Estimate(store).seconds_left(scheduler.state, 0.0) == pytest.approx(left, abs=100)
