@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from dagexec.api.why import describe_wait, lock_table
 from dagexec.attempt.result import moment
-from dagexec.store.base import Store
 
 if TYPE_CHECKING:
     from dagexec.store.redis.presence import Census
+    from dagexec.store.redis.store import RedisStore
+    from dagexec.store.sqlite.store import SqliteStore
 
 
 def worker_reports(census: "Census", lanes: list[str]) -> list[dict[str, Any]]:
+    """By name. `lanes` are the open ones, each of which takes up a slot."""
     busy = Counter(lane.partition(".")[0] for lane in lanes)
     return [
         {
@@ -30,10 +32,11 @@ def worker_reports(census: "Census", lanes: list[str]) -> list[dict[str, Any]]:
 
 
 def coordinator_reports(census: "Census") -> list[dict[str, Any]]:
+    """Services, and processes that coordinate a run of their own."""
     return [{"name": it.name, "service": it.is_service} for it in census.coordinators]
 
 
-def lock_reports(store: Store) -> list[dict[str, Any]]:
+def lock_reports(store: "RedisStore | SqliteStore") -> list[dict[str, Any]]:
     """Holders first, then waiters in the order of the line."""
     table = lock_table(store)
     return [

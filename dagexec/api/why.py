@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from dagexec.graph.durations import format_duration
+from dagexec.graph.tasks import takes_locks
 from dagexec.schedule.commands import queue_of
 from dagexec.schedule.events import WHOLE_RUN
+from dagexec.schedule.families import MOST_SEATED
 from dagexec.schedule.locks import LockTable, Ticket, ticket_id
 from dagexec.schedule.state import Node, RunState
-from dagexec.store.base import Store
 
 if TYPE_CHECKING:
     from dagexec.store.redis.store import RedisStore
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 _NAMED = 3
 
 
-def lock_table(store: Store) -> LockTable:
+def lock_table(store: "RedisStore | SqliteStore") -> LockTable:
     """Every ticket of every run, as of now."""
+    if store.is_fleet is False:
+        store.tickets.sweep()  # Those of a killed run stay until somebody looks.
     table = LockTable()
     for ticket in store.tickets.changes(None).tickets.values():
         if ticket is not None:
@@ -65,7 +68,7 @@ class Explainer:
 
     def _own_reason(self, node: Node) -> str:
         state = self._state
-        if not state.released:
+        if takes_locks(state.settings) and state.fence is None and node.phase != "running":
             return f"its run {self._lock_wait(WHOLE_RUN)}"
         if node.phase == "running" and node.claim:
             return f"running on {node.claim.worker} for {self._span(self._now - node.claimed_at)}"
@@ -76,9 +79,8 @@ class Explainer:
             members = "items" if node.task.for_each is not None else "spawned tasks"
             return f"waits for {node.family.unsettled:,} of its {members}"
         if node.phase == "held":
-            return (
-                f"waits for its fan-out's concurrency of {node.task.recipe.concurrency or '10,000'}"
-            )
+            most = node.task.recipe.concurrency or MOST_SEATED
+            return f"waits for its fan-out's concurrency of {most:,}"
         if node.phase in ("offered", "locking"):
             return self._ready_reason(node)
         unsettled = [state.nodes[it].task.id for it in node.parents if not state.nodes[it].settled]
@@ -86,9 +88,7 @@ class Explainer:
             more = f" and {len(unsettled) - _NAMED:,} more" if len(unsettled) > _NAMED else ""
             return f"waits for prerequisite {', '.join(unsettled[:_NAMED])}{more}"
         if node.wave > state.wave:
-            return (
-                f"waits at the wave barrier: it is in wave {node.wave}, and {state.wave} is running"
-            )
+            return f"waits at the wave barrier: it is in wave {node.wave}, the run in {state.wave}"
         return "waits for the task that it belongs to"
 
     def _ready_reason(self, node: Node) -> str:

@@ -69,8 +69,10 @@ class Progress:
         self._due.extend(self._parked.pop(state.wave, ()))
 
     def requeue(self, node: Node) -> None:
-        """Decide afresh on a task that is no longer offered, running or delayed."""
-        self.leave_seat(node)
+        """Decide afresh on a task that is no longer offered, running or delayed.
+
+        An item keeps its seat, or those behind it would overtake it.
+        """
         node.phase, node.fence = "waiting", None
         self._due.append(node)
 
@@ -225,7 +227,7 @@ class Progress:
 
     def _admit(self, node: Node) -> None:
         state, recipe = self.state, node.task.recipe
-        if node.is_item and not self._take_seat(node):
+        if node.is_item and not (node.seated or self._take_seat(node)):
             return
         if takes_locks(recipe):
             ticket = ticket_for(state, node)

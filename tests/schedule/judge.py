@@ -157,7 +157,8 @@ class Judge:
                 is_fresh = max(above, default=0) < self._started[node.task.id]
                 assert is_fresh, "kept though an ancestor ran again"
         if state.halt is None:
-            expected = Reference(state.graph.tasks, lambda name, _: self.results[name])
+            never_ran = Result(False)
+            expected = Reference(state.graph.tasks, lambda it, _: self.results.get(it, never_ran))
             assert {node.task.id: node.phase for node in live} == expected.statuses
             assert state.ending == expected.ending
         else:

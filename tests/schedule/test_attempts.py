@@ -79,3 +79,10 @@ def test_an_order_that_is_given_back_was_no_attempt():
     run.send(events.Reported("b", [], returned=[run["b"].index]))
     assert (run["b"].phase, run["b"].attempts) == ("offered", 1)
     assert run["b"].error.kind == "worker_lost"
+
+
+def test_an_item_that_is_given_back_is_not_overtaken():
+    run = Driver(task("a"), task("load", for_each=2, concurrency=1))
+    run.start("a", "load[0]")
+    run.send(events.Reported("a", [], returned=[run["load[0]"].index]))
+    assert run.offered == ["load[0]"]
