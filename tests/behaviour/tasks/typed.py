@@ -1,0 +1,88 @@
+"""Task functions whose values need their annotations."""
+
+import enum
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from dagexec import Context
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass(frozen=True)
+class Point:
+    x: int
+    raw: bytes
+
+
+class Order(BaseModel):
+    number: int = Field(alias="orderNumber")
+    placed: datetime
+    total: Decimal
+    points: list[Point]
+
+
+Bundle = tuple[Order, Point, datetime, bytes, set[int], dict[int, str], Colour, timedelta, Path]
+
+POINT = Point(1, b"\xff\0")
+MOMENT = datetime(2024, 2, 29, 1, 2, 3, 456789, UTC)
+ORDER = Order(orderNumber=10**30, placed=MOMENT, total=Decimal("1.10"), points=[])
+BUNDLE = (ORDER, POINT, MOMENT, b"\x80", {1, 2}, {1: "a"}, Colour.RED, timedelta(1), Path("a/b"))
+
+
+def make_bundle() -> Bundle:
+    return BUNDLE
+
+
+def is_the_bundle(bundle: Bundle) -> bool:
+    return bundle == BUNDLE
+
+
+def make_points() -> list[Point]:
+    return [POINT, Point(2, b"")]
+
+
+async def shifted(item: Point) -> Point:
+    return Point(item.x + 1, item.raw)
+
+
+def sum_of_x(points: list[Point]) -> int:
+    return sum(point.x for point in points)
+
+
+def looks_back(ctx: Context) -> bool:
+    return ctx.result("bundle") == BUNDLE
+
+
+def show_params(count: int, day: date, dry: bool, tags: list[str], version: str, ratio: float = 0):
+    return repr((count, day, dry, tags, version, ratio))
+
+
+def show_literals(text: str, flag: str, number: int, words: list[str], day: date, anything):
+    return repr((text, flag, number, words, day, anything))
+
+
+def as_text(item: str) -> str:
+    return item
+
+
+def not_a_number() -> float:
+    return float("nan")
+
+
+def maybe_infinite() -> list[float | None]:
+    return [float("inf")]
+
+
+def wrong_type() -> Point:
+    return MOMENT
+
+
+def no_json_form() -> Context:
+    return object()

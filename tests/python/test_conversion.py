@@ -1,0 +1,96 @@
+"""Values to JSON and back: whatever is accepted comes back the same."""
+
+from collections import Counter
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from typing_extensions import TypeAliasType
+
+from dagexec import provider
+from dagexec.attempt import values
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.dates(),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner)
+        | st.dictionaries(st.text() | st.integers(), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+
+
+@given(anything, st.booleans())
+def test_a_value_is_either_refused_or_comes_back_the_same(value, is_annotated):
+    annotation = values.type_of(value) if is_annotated else Any
+    try:
+        data = values.encode(value, annotation)
+    except ValueError:
+        return
+
+    returned = values.decode(data or b"null", annotation)
+
+    assert (returned, type(returned)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("value", "annotation"),
+    [
+        ([Path("a"), Path("b")], None),
+        ({"days": (date(2024, 1, 1), b"\xff")}, None),
+        ({1: {Decimal("1.10")}}, None),
+        (Counter("aab"), dict[str, int]),
+        ([10**40], list[int]),
+        (["a"], list[int] | list[str]),
+    ],
+)
+def test_these_make_the_trip(value, annotation):
+    annotation = annotation or values.type_of(value)
+
+    assert values.decode(values.encode(value, annotation), annotation) == value
+
+
+@pytest.mark.parametrize(
+    ("data", "annotation"),
+    [(b"true", int), (b"1", bool), (b"1.5", int), (b'"1"', int), (b"1", str), (b"[1]", list[str])],
+)
+def test_an_input_is_never_coerced_to_another_kind(data, annotation):
+    with pytest.raises(ValueError, match="does not fit"):
+        values.decode(data, annotation)
+
+
+@pytest.mark.parametrize(
+    ("param", "annotation", "converted"),
+    [
+        ("010", int, 10),
+        ("3", float, 3.0),
+        ("off", bool, False),
+        (3, str, "3"),
+        ("3", int | None, 3),
+        ("null", str | None, "null"),
+        ("[1, 2]", tuple[int, int], (1, 2)),
+        ('{"a": [1]}', dict[str, list[int]], {"a": [1]}),
+        ("a", Literal["a", "b"], "a"),
+    ],
+)
+def test_a_param_is_converted_from_what_a_user_would_type(param, annotation, converted):
+    assert repr(values.convert_param(param, annotation)) == repr(converted)
+
+
+def test_an_alias_of_an_optional_type_admits_none():
+    assert values.admits_none(TypeAliasType("Count", int | None))
+    assert not values.admits_none(TypeAliasType("Count", int))
+
+
+def test_a_provider_must_say_what_it_provides_and_not_be_async():
+    async def connect() -> int: ...
+
+    with pytest.raises(TypeError, match="must be annotated"):
+        provider(lambda: 1)
+    with pytest.raises(TypeError, match="must not be async"):
+        provider(connect)
