@@ -154,9 +154,6 @@ class Client:
             return execution.run_on_fleet(store, graph, hooks, controls, self._user)
         return execution.run_on_this_machine(store, graph, hooks, controls, self._user)
 
-    def _run(self, flow: Workflow, choices: Choices, hooks: Hooks, controls: Controls) -> RunResult:
-        return self._coordinate(self._prepare(flow, choices), hooks, controls)
-
     def _submit(self, graph: Graph, key: str | None, user: str | None = None) -> Run:
         store = self._fleet("submitting")
         if key is not None and (fault := name_fault(key)):

@@ -71,9 +71,9 @@ def eager_saving(state: RunState) -> float | None:
 
 
 def _most_at_once(state: RunState) -> int:
-    """The slots that the run is known to have had."""
-    outcomes = [node.outcome for node in state.nodes if node.outcome]
-    changes = sorted([(it.started, 1) for it in outcomes] + [(it.finished, -1) for it in outcomes])
+    """The slots that the run is known to have had. A batch counts as one."""
+    ends = {(id(it.claim), it.claimed_at): it.outcome.finished for it in state.nodes if it.outcome}
+    changes = sorted([(start, 1) for _, start in ends] + [(end, -1) for end in ends.values()])
     running = most = 0
     for _, change in changes:
         running += change

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dagexec.attempt.checks import function_faults
 from dagexec.attempt.functions import name_of
 from dagexec.attempt.sealing import copied, seal, seal_params, snapshot
-from dagexec.errors import Fault
+from dagexec.errors import Fault, UsageError
 from dagexec.graph import planning
 from dagexec.graph.draft import Draft
 from dagexec.graph.graph import Graph, building
@@ -42,7 +42,10 @@ class Choices(Struct, frozen=True):
 
     def for_this_machine(self, draft: Draft) -> Graph:
         graph = self._sealed(draft, self._checked(draft, runs_here=True))
-        graph.settings = replace(graph.settings, folder=str(draft.folder or Path.cwd()))
+        folder = str(draft.folder or Path.cwd())
+        if folder.encode(errors="ignore").decode() != folder:
+            raise UsageError(f"the name of the folder {folder!r} is not UTF-8; rename it")
+        graph.settings = replace(graph.settings, folder=folder)
         return graph
 
     def for_fleet(self, draft: Draft, *, imports: bool = True) -> Graph:

@@ -1,5 +1,6 @@
 """What an attempt needs from the thread or process that it runs in."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
@@ -72,5 +73,8 @@ class Host(ABC):
 
     def close_loop(self) -> None:
         if self._loop is not None:
-            self._loop.close()
+            # On a thread of its own, since the caller's may be running another loop.
+            closer = threading.Thread(target=self._loop.close)
+            closer.start()
+            closer.join()
             self._loop = None

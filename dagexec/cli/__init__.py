@@ -40,8 +40,10 @@ def _options(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115  # None if closed.
+        stream.reconfigure(errors="backslashreplace")
+        setattr(sys, name, stream)
     try:
         app(prog_name="dagexec")
     except DagexecError as error:

@@ -7,7 +7,7 @@ from typer import Option, Typer
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json, LogFormat
-from dagexec.cli.output import log_as_a_service, print_json, print_table, say
+from dagexec.cli.output import log_as_a_service, print_json, print_table, say, show
 
 app = Typer()
 
@@ -101,7 +101,7 @@ def locks(broker: Broker = None, as_json: Json = False) -> None:
     if as_json:
         print_json({"tickets": tickets})
     elif not tickets:
-        print("no locks are held or waited for")
+        show("no locks are held or waited for")
     else:
         rows = [
             (
