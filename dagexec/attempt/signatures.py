@@ -43,6 +43,15 @@ def signature_of(function: Function) -> Signature:
     return signature
 
 
+def _is_hashable(annotation: Any) -> bool:
+    """Converters are cached by annotation, and `Annotated` may carry a dict or a list."""
+    try:
+        hash(annotation)
+    except TypeError:
+        return False
+    return True
+
+
 def _inspect(function: Function) -> Signature:
     from dagexec.attempt.context import Context
     from dagexec.attempt.values import alternatives
@@ -63,7 +72,8 @@ def _inspect(function: Function) -> Signature:
         try:
             # `Context` is often imported for type checkers only.
             names = {"Context": Context, **namespace}
-            return get_type_hints(holder, names, include_extras=True)["it"]
+            hint = get_type_hints(holder, names, include_extras=True)["it"]
+            return hint if _is_hashable(hint) else get_type_hints(holder, names)["it"]
         except Exception:
             return Any
 

@@ -2,11 +2,22 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin
+from types import GenericAlias, NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 import msgspec
 
@@ -55,9 +66,9 @@ def decode(data: bytes, annotation: Any = Any) -> Any:
         return msgspec.json.decode(data)
     if decoder := _plain_decoder(annotation):
         try:
-            return decoder.decode(data)
-        except msgspec.ValidationError:
-            pass  # Pydantic says why, in the words that it has for every other type.
+            return decoder(data)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"it does not fit {type_name(annotation)}: {error}") from None
     return _validated(lambda adapter: adapter.validate_json(data, strict=True), annotation)
 
 
@@ -80,7 +91,7 @@ def convert_param(value: Any, annotation: Any) -> Any:
     if decoder := _plain_decoder(annotation):
         is_spelled = type(value) is str and annotation in (int, float, bool)
         with suppress(ValueError):
-            return decoder.decode(value) if is_spelled else msgspec.convert(value, annotation)
+            return decoder(value) if is_spelled else msgspec.convert(value, annotation)
     try:
         return _validated(lambda adapter: adapter.validate_python(value), annotation)
     except ValueError as first:
@@ -186,23 +197,38 @@ def _validated(use: Callable[["TypeAdapter[Any]"], T], annotation: Any) -> T:
         place = "".join(f"[{key!r}]" for key in detail["loc"])
         found = f"{detail['input']!r:.80}" + (f" at {place}" if place else "")
         raise ValueError(f"{found} does not fit {type_name(annotation)}: {detail['msg']}") from None
-    except PydanticUserError:
-        raise ValueError(f"{type_name(annotation)} has no JSON form") from None
+    except PydanticUserError as error:
+        advice = f". {error.message}" if error.code == "typed-dict-version" else ""
+        raise ValueError(f"{type_name(annotation)} has no JSON form{advice}") from None
 
 
 @lru_cache(maxsize=1024)
-def _plain_decoder(annotation: Any) -> "msgspec.json.Decoder[Any] | None":
+def _plain_decoder(annotation: Any) -> Callable[[bytes | str], Any] | None:
     """For JSON's own types, which spares a process the import of pydantic."""
-    with suppress(TypeError):  # msgspec takes no union of two kinds of list.
-        return msgspec.json.Decoder(annotation) if _is_plain(annotation) else None
-    return None
+    typed_dicts: set[type] = set()
+    try:
+        if not _is_plain(annotation, typed_dicts):
+            return None
+        typed = msgspec.json.Decoder(annotation).decode
+    except (NameError, TypeError):  # msgspec takes no union of two kinds of list, for one.
+        return None
+
+    def with_undeclared_keys(data: bytes | str) -> Any:
+        typed(data)
+        return msgspec.json.decode(data)
+
+    return with_undeclared_keys if typed_dicts else typed
 
 
-def _is_plain(annotation: Any) -> bool:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (list, Union, UnionType) or (origin is dict and arguments[:1] == (str,)):
-        return all(map(_is_plain, arguments))
-    return annotation in (str, int, bool, float, list, dict, NoneType, Any)
+def _is_plain(annotation: Any, typed_dicts: set[type]) -> bool:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    has_text_keys = origin in (dict, Mapping) and parts[:1] == (str,)
+    if is_typeddict(annotation):
+        parts = () if annotation in typed_dicts else tuple(get_type_hints(annotation).values())
+        typed_dicts.add(annotation)
+    elif not has_text_keys and origin not in (list, Sequence, Union, UnionType):
+        return annotation in (str, int, bool, float, list, dict, NoneType, Any)
+    return all(_is_plain(part, typed_dicts) for part in parts)
 
 
 @lru_cache(maxsize=1024)
@@ -210,6 +236,8 @@ def _adapter(annotation: Any) -> "TypeAdapter[Any]":
     from pydantic import ConfigDict, TypeAdapter
     from typing_extensions import TypeAliasType
 
+    if get_origin(annotation) is Iterable:  # Pydantic would give one that can be read only once.
+        annotation = GenericAlias(list, get_args(annotation) or Any)
     config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
     # A dataclass or model refuses a config when bare, and accepts one as a type alias's value.
     alias: Any = TypeAliasType("Value", annotation)

@@ -185,7 +185,8 @@ def test_an_input_that_turns_out_not_to_fit_fails_its_task_and_skips_the_rest(st
     result = stage.run(flow)
 
     assert (result["sum"].error.kind, result["sum"].attempts) == ("value", 1)
-    assert "parameter 'numbers': 'two' at [1] does not fit" in result["sum"].error.message
+    assert "parameter 'numbers': it does not fit list[int]" in result["sum"].error.message
+    assert "[1]" in result["sum"].error.message
     assert result["after"].skipped_because == "sum"
 
 

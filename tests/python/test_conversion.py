@@ -1,10 +1,11 @@
 """Values to JSON and back: whatever is accepted comes back the same."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,13 @@ from typing_extensions import TypeAliasType
 
 from dagexec import provider
 from dagexec.attempt import values
+from dagexec.attempt.signatures import signature_of
+
+
+class Tree(TypedDict):
+    name: str
+    children: NotRequired[list["Tree"]]
+
 
 anything = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.dates(),
@@ -47,6 +55,8 @@ def test_a_value_is_either_refused_or_comes_back_the_same(value, is_annotated):
         (Counter("aab"), dict[str, int]),
         ([10**40], list[int]),
         (["a"], list[int] | list[str]),
+        ([1], Iterable[int]),
+        ([{"name": "a", "children": [{"name": "b"}], "undeclared": 1}], Sequence[Tree]),
     ],
 )
 def test_these_make_the_trip(value, annotation):
@@ -85,6 +95,17 @@ def test_a_param_is_converted_from_what_a_user_would_type(param, annotation, con
 def test_an_alias_of_an_optional_type_admits_none():
     assert values.admits_none(TypeAliasType("Count", int | None))
     assert not values.admits_none(TypeAliasType("Count", int))
+
+
+def test_an_annotation_may_carry_notes_for_other_tools():
+    def double(number: Annotated[int, {"unit": "m"}]): ...
+
+    assert values.decode(b"2", signature_of(double).parameters["number"]) == 2
+
+
+def test_a_typed_dict_is_checked():
+    with pytest.raises(ValueError, match="name"):
+        values.decode(b'{"name": 1}', Tree)
 
 
 def test_a_provider_must_say_what_it_provides_and_not_be_async():
