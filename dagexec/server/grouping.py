@@ -102,15 +102,14 @@ def _keys(graph: Graph) -> Sequence[Hashable]:
 
 def _caption(nodes: list[Node]) -> dict[str, Any]:
     ids = [node.task.id for node in nodes]
-    waves = [node.wave for node in nodes]
-    first, last = min(waves), max(waves)
     if len(ids) == 1:
-        return {"label": ids[0], "task": ids[0], "waves": (first, last)}
+        return {"label": ids[0], "task": ids[0]}
     shared = commonprefix(ids)  # noqa: RUF071  These are not paths.
     whole_words = re.match(r".*[\W_]", shared)
     stem = whole_words[0] if whole_words else shared.rstrip("0123456789")
+    first, last = min(it.wave for it in nodes), max(it.wave for it in nodes)
     place = f"wave {first:,}" if first == last else f"waves {first:,} to {last:,}"
-    return {"label": f"{stem}*" if stem else place, "task": None, "waves": (first, last)}
+    return {"label": f"{stem}*" if stem and first == last else place, "task": None}
 
 
 def _essential_edges(graph: Graph, box_of: list[int], count: int) -> list[tuple[int, int]]:

@@ -8,6 +8,10 @@ from dagexec.schedule.ancestry import lineage
 from dagexec.server.tasks import find
 from dagexec.server.views import View
 from dagexec.store.base import Store
+from dagexec.store.records import LogChunk
+
+_ENOUGH_CHUNKS = 4000
+_ENOUGH_BYTES = 2**19
 
 
 def log_page(store: Store, view: View, task: str | None, start: int) -> dict[str, Any]:
@@ -17,7 +21,7 @@ def log_page(store: Store, view: View, task: str | None, start: int) -> dict[str
     # Decided before reading, so that nothing can be printed between the last page and the end.
     has_ended = state.ending is not None or (wanted is not None and wanted.settled)
     only = wanted.index if wanted and wanted.family is None else None
-    chunks, after = store.logs(view.info.id, only, start)
+    chunks, after = _read(store, view.info.id, only, start)
     if chunks:
         view.replica.caught_up()  # Some may be of tasks that were added since.
     pieces = []
@@ -27,3 +31,16 @@ def log_page(store: Store, view: View, task: str | None, start: int) -> dict[str
             text = b"".join(chunk.data for chunk in adjacent).decode(errors="replace")
             pieces.append({"task": node and node.task.id, "attempt": attempt, "text": text})
     return {"run": view.info.id, "logs": pieces, "next": after, "ended": has_ended and not chunks}
+
+
+def _read(store: Store, run: str, task: int | None, start: int) -> tuple[list[LogChunk], int]:
+    """Several of the store's pages, if they are small."""
+    chunks: list[LogChunk] = []
+    size = 0
+    while len(chunks) < _ENOUGH_CHUNKS and size < _ENOUGH_BYTES:
+        page, start = store.logs(run, task, start)
+        if not page:
+            break
+        chunks += page
+        size += sum(len(chunk.data) for chunk in page)
+    return chunks, start

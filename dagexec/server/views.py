@@ -27,7 +27,8 @@ _KEPT_RUNS = 200
 _IN_USE_SECONDS = 10.0
 _WORTH_WARMING = 5_000
 """Tasks. A smaller run replays too quickly for anyone to notice."""
-_WARMING_SECONDS = 1.0
+_IDLE_SECONDS = 1.0
+_FOLLOWING_SECONDS = 0.2
 
 
 class View:
@@ -93,23 +94,26 @@ class Views:
     def keep_warm(self, stop: threading.Event) -> None:
         """Follow the newest large runs until told to stop, so that their pages open at once."""
         while not stop.is_set():
+            is_following = False
             try:
                 with suppress(DagexecError):  # Requests and metrics report these.
-                    self.warm()
+                    is_following = self.warm()
             except Exception:
                 log.exception("could not follow the newest runs")
-            stop.wait(_WARMING_SECONDS)
+            stop.wait(_FOLLOWING_SECONDS if is_following else _IDLE_SECONDS)
 
-    def warm(self) -> None:
-        """Catch up with the newest large runs, as far as half the room goes."""
-        room = _KEPT_TASKS // 2
+    def warm(self) -> bool:
+        """Catch up with the newest large runs that fit half the room. Says if one is under way."""
+        room, is_following = _KEPT_TASKS // 2, False
         for info in islice(self._store.runs(), _KEPT_RUNS):
             if _WORTH_WARMING <= info.total <= room:
                 room -= info.total
+                is_following |= info.is_live
                 with suppress(DagexecError), self.open(info) as view:
                     view.grouping.follow()
                     if view.state.ending:
                         view.derived(Timeline)
+        return is_following
 
     def _entry(self, info: RunInfo) -> _Entry:
         with self._lock:

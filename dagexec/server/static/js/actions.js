@@ -57,8 +57,9 @@ export function actions(run, me, done) {
   const again = html("button", { hidden: true, onclick: () => retry(run, done) }, "Retry");
   return {
     element: html("div", { class: "buttons" }, stop, again),
-    update({ may_act: mayAct, finished }) {
-      stop.hidden = !mayAct || Boolean(finished);
+    update({ may_act: mayAct, finished, status }) {
+      const isAbandoned = status === "interrupted" && !me.fleet;
+      stop.hidden = !mayAct || Boolean(finished) || isAbandoned;
       again.hidden = !mayAct || !finished || !me.fleet;
     },
   };

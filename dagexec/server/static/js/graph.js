@@ -13,8 +13,12 @@ function caption({ counts, status }) {
   const total = sum(Object.values(counts));
   if (!total) return status;
   if (counts.failed) return `${count(counts.failed)} of ${count(total)} failed`;
-  if (counts[status] === total) return `${count(total)} ${status}`;
-  return `${count(counts.succeeded ?? 0)} of ${count(total)} succeeded`;
+  const [[first, size]] = tally(counts);
+  if (size === total) return `${count(total)} ${first}`;
+  const left = (counts.pending ?? 0) + (counts.running ?? 0);
+  if (left) return `${count(total - left)} of ${count(total)} ended`;
+  const rest = counts.cancelled ? "cancelled" : "skipped";
+  return `${count(counts[rest])} of ${count(total)} ${rest}`;
 }
 
 /** A bar along the bottom of a box, in which even one task of thousands can be seen. */
@@ -44,7 +48,7 @@ function box(group, { x, y, width, text }, here) {
       transform: `translate(${x - width / 2} ${y - HEIGHT / 2})`,
     },
     svg("title", {}, total ? `${label}: ${plural(total, "task")}` : label),
-    total > 0 && svg("rect", { class: "outline", ...outline, x: 4, y: -4 }),
+    total > 0 && svg("rect", { class: "outline", ...outline, x: 4, y: 4 }),
     svg("rect", { class: "outline", ...outline }),
     svg("text", { class: "name", x: PADDING, y: 18 + lift }, text),
     svg("text", { class: "caption", x: PADDING, y: 33 + lift }, caption(group)),

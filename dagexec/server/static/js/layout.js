@@ -5,7 +5,7 @@ import { Graph, layout } from "../vendor/dagre.esm.js";
 export const HEIGHT = 48;
 export const PADDING = 10;
 
-const WIDEST_NAME = 230;
+const WIDEST_NAME = { LR: 250, TB: 340 };
 const NARROWEST_NAME = 130;
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = "600 12px system-ui, sans-serif";
@@ -13,11 +13,11 @@ ruler.font = "600 12px system-ui, sans-serif";
 const measure = (text) => ruler.measureText(text).width;
 
 /** A name that fits. A long one loses its leading namespaces first, and then its middle. */
-function shorten(label) {
+function shorten(label, widest) {
   let name = label;
-  if (measure(name) > WIDEST_NAME) name = name.replace(/^.*[./:](?=.{4})/u, "");
+  if (measure(name) > widest) name = name.replace(/^.*[./:](?=.{4})/u, "");
   const letters = [...name];
-  for (let kept = Math.min(letters.length, 60); measure(name) > WIDEST_NAME; kept--) {
+  for (let kept = Math.min(letters.length, 80); measure(name) > widest; kept--) {
     const tail = Math.floor(kept / 3);
     name = `${letters.slice(0, kept - tail).join("")}…${letters.slice(-tail).join("")}`;
   }
@@ -43,9 +43,9 @@ function curve(from, bends, to, isAcross) {
 function laidOut({ groups, edges }, rankdir) {
   const isAcross = rankdir === "LR";
   const graph = new Graph();
-  graph.setGraph({ rankdir, nodesep: 20, ranksep: isAcross ? 46 : 30, marginx: 20, marginy: 20 });
+  graph.setGraph({ rankdir, nodesep: 20, ranksep: isAcross ? 44 : 28, marginx: 20, marginy: 20 });
   for (const { group, label } of groups) {
-    const text = shorten(label);
+    const text = shorten(label, WIDEST_NAME[rankdir]);
     const width = Math.max(NARROWEST_NAME, measure(text)) + 2 * PADDING;
     graph.setNode(`${group}`, { text, width, height: HEIGHT });
   }

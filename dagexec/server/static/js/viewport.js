@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 
-const SMALLEST_LEGIBLE = 0.75;
+const SMALLEST_LEGIBLE = 0.78;
 
 export function viewport(signal, drawing) {
   const pane = html("div", { class: "pane", onpointermove: drag });
@@ -33,7 +33,9 @@ export function viewport(signal, drawing) {
   }
 
   function suit() {
-    if (size && !isChosen) resize(Math.max(SMALLEST_LEGIBLE, whole()));
+    if (!size || isChosen) return;
+    const wide = Math.max(SMALLEST_LEGIBLE, Math.min(1, room().width / size.width));
+    resize(whole() >= SMALLEST_LEGIBLE ? whole() : wide);
   }
 
   const observer = new ResizeObserver(suit);

@@ -1,0 +1,36 @@
+"""Runs that the real scheduler decides and a pretend clock times, for tests of how they look."""
+
+import heapq
+
+from dagexec.api.preparation import Choices
+from dagexec.schedule import events
+from dagexec.schedule.scheduler import Scheduler
+
+START = 1000.0
+
+
+def simulate(flow, slots=2, seconds=lambda task: 1.0, fails=(), record=None):
+    """Lanes alternate between two workers. `record` is told of each event."""
+    scheduler = Scheduler(Choices().for_fleet(flow._draft, imports=False))
+    state, now = scheduler.state, START
+    ready, running, free = [], [], list(range(slots))
+
+    def happen(event):
+        scheduler.handle(now, event)
+        ready.extend(scheduler.take_commands().offers)
+        if record:
+            record(now, event)
+
+    happen(events.Begun())
+    while state.ending is None:
+        while ready and free:
+            node, slot = ready.pop(), free.pop()
+            happen(events.Claimed(str(slot), f"worker-{slot % 2}", [node.index]))
+            heapq.heappush(running, (now + seconds(node.task.id), slot, now, node.index))
+        now, slot, started, task = heapq.heappop(running)
+        node = state.nodes[task]
+        error = events.TaskError("exit", "exit status 1") if node.task.id in fails else None
+        outcome = events.Outcome(task, node.attempts, started, now, error=error)
+        happen(events.Reported(str(slot), [outcome]))
+        free.append(slot)
+    return state

@@ -1,0 +1,234 @@
+import json
+
+import pytest
+
+from dagexec.server.routes import shapes
+from dagexec.testing.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def mixed(operator):
+    return operator.finish("""
+        name: mixed
+        tasks:
+          doubled: {call: "tests.server.jobs:double", for_each: [1, 2, 3]}
+          shout: {run: "echo item $DAGEXEC_ITEM", for_each: [a, b]}
+          ../odd id?#: {run: "printf 'caf\\\\303\\\\251 \\\\377'"}
+          large: {call: "tests.server.jobs:text", args: {size: 1000000}}
+          broken:
+            call: tests.server.jobs:fail
+            args: {message: no luck}
+            retry: {attempts: 2, delay: 1ms}
+          after: {run: "true", needs: [broken]}
+    """)
+
+
+def ids(page):
+    return [it["task"] for it in page["tasks"]]
+
+
+def all_logs(caller, run, **params):
+    pieces, page = [], {"next": 0, "ended": False}
+    while not page["ended"]:
+        page = caller.read(f"/api/runs/{run}/logs", start=page["next"], **params)
+        pieces += [(it["task"], it["attempt"], it["text"]) for it in page["logs"]]
+    return pieces
+
+
+def test_a_submission_takes_the_options_of_the_command_line(operator):
+    workflow = """
+        params: {version: null}
+        tasks: {a: {run: echo $DAGEXEC_PARAM_VERSION}, b: {run: "false"}}
+    """
+    run = operator.finish(workflow, param="version=1.10", only="a", mode="eager")
+    summary = operator.read(f"/api/runs/{run}/summary")
+    assert (summary["mode"], summary["counts"]) == ("eager", {"succeeded": 1})
+    assert all_logs(operator, run) == [("a", 1, "1.10\n")]
+
+
+def test_a_json_workflow_may_escape_any_character(operator):
+    run = operator.finish(json.dumps({"tasks": {"go \N{ROCKET}": {"run": ["true"]}}}))
+    assert operator.task(run, "go \N{ROCKET}")["status"] == "succeeded"
+
+
+def test_a_known_key_gives_the_same_run_and_refuses_another_graph(operator):
+    def send(workflow):
+        return operator.post("/api/runs", content=workflow, params={"key": "nightly"})
+
+    first, again = send("tasks: {}"), send("tasks: {}")
+    assert shapes.Submitted(**first.json()).new
+    assert (again.status_code, again.json()) == (200, {"run": first.json()["run"], "new": False})
+    assert send("tasks: {a: {run: 'true'}}").status_code == 400
+
+
+def test_an_invalid_workflow_is_answered_with_every_fault_and_its_line(operator):
+    reply = operator.post("/api/runs", content="tasks:\n  a: {run: x, needs: z}\n  b: {}\n")
+    assert reply.status_code == 422
+    assert [fault.line for fault in shapes.Error(**reply.json()).faults] == [2, 3]
+
+
+def test_the_server_does_not_import_what_a_workflow_names(server, operator):
+    folder = server.log.parent  # Its working folder, which `python -m` makes importable.
+    (folder / "canary.py").write_text(f"open({str(folder / 'imported')!r}, 'w')\ndef f(): ...\n")
+    run = operator.finish("tasks: {a: {call: 'canary:f'}}")
+    assert operator.read(f"/api/runs/{run}/report")["tasks"]["a"]["error"]["kind"] == "refused"
+    assert operator.post("/api/runs", content="canary:flow").status_code == 422
+    assert not (folder / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "complaint"),
+    [
+        ("/api/runs/nothing", 404, "no run 'nothing'"),
+        ("/api/runs/%00", 404, "no run"),
+        ("/api/runs/{run}/task?task=borken", 404, "'broken'"),
+        ("/api/runs/{run}/logs?task=nothing", 404, "no task"),
+        ("/api/runs/{run}/logs?start=-1", 400, "query.start"),
+        ("/api/runs/{run}/tasks?limit=100000", 400, "query.limit"),
+        ("/api/runs/{run}/timeline?since=nan", 400, "query.since"),
+        ("/api/runs?status=fine", 400, "query.status"),
+    ],
+)
+def test_a_bad_request_is_told_what_is_wrong(viewer, mixed, path, status, complaint):
+    reply = viewer.get(path.format(run=mixed))
+    assert reply.status_code == status
+    assert complaint in shapes.Error(**reply.json()).error
+
+
+def test_a_run_is_named_by_a_prefix_or_as_the_callers_last(operator, other_operator, viewer):
+    mine, theirs = operator.finish("tasks: {}"), other_operator.finish("tasks: {}")
+    assert operator.read("/api/runs/last")["run"] == mine
+    assert operator.read(f"/api/runs/{theirs[:-1]}")["run"] == theirs
+    assert viewer.get("/api/runs/last").status_code == 404
+
+
+def test_runs_are_filtered_and_paged_newest_first(operator):
+    runs = [operator.finish("name: Paged\ntasks: {}") for _ in range(3)]
+    first = shapes.Runs(**operator.read("/api/runs", name="Paged", limit=2))
+    rest = shapes.Runs(**operator.read("/api/runs", search="page", limit=2, offset=2))
+    assert [it.run for it in first.runs + rest.runs] == runs[::-1]
+    assert (first.more, rest.more) == (True, False)
+    assert operator.read("/api/runs", name="Paged", status="failed")["runs"] == []
+
+
+def test_the_report_is_that_of_the_command_line(shared_fleet, viewer, mixed):
+    expected = json.loads(shared_fleet.client.get(mixed).result().to_json())
+    assert viewer.read(f"/api/runs/{mixed}/report") == expected
+
+
+def test_tasks_are_filtered_and_paged(viewer, mixed):
+    def page(**params):
+        return viewer.read(f"/api/runs/{mixed}/tasks", **params)
+
+    assert shapes.Tasks(**page(limit=1)).total == 11
+    assert ids(page(offset=1, limit=2)) == ["doubled[0]", "doubled[1]"]
+    assert ids(page(search="SHOUT[")) == ids(page(owner="shout")) == ["shout[0]", "shout[1]"]
+    assert ids(page(group=1)) == ["shout", "shout[0]", "shout[1]"]
+    assert [it["note"] for it in page(status="skipped")["tasks"]] == ["because of broken"]
+
+
+def test_the_slowest_tasks_can_come_first(operator):
+    run = operator.finish("""
+        tasks:
+          skipped: {run: "true", needs: ran}
+          ran: {run: "false"}
+    """)
+    assert ids(operator.read(f"/api/runs/{run}/tasks", order="slowest")) == ["ran", "skipped"]
+
+
+def test_a_task_shows_each_attempt_and_its_error(viewer, mixed):
+    task = viewer.task(mixed, "broken")
+    assert [(it["attempt"], it["error"]["message"]) for it in task["history"]] == [
+        (1, "no luck"),
+        (2, "no luck"),
+    ]
+    assert "RuntimeError" in task["error"]["traceback"]
+    assert ids(task["needed_by"]) == ["after"]
+
+
+def test_a_large_value_is_given_only_when_asked_for(viewer, mixed):
+    assert viewer.task(mixed, "doubled")["value"] == [2, 4, 6]
+    large = viewer.task(mixed, "large")
+    assert (large["value"], large["omitted"]) == (None, ["value"])
+    assert viewer.read(f"/api/runs/{mixed}/value", task="large") == "x" * 1_000_000
+
+
+def test_logs_are_by_task_and_attempt_whatever_the_id_or_the_bytes(viewer, mixed):
+    assert all_logs(viewer, mixed, task="../odd id?#") == [("../odd id?#", 1, "café \ufffd")]
+    assert sorted(all_logs(viewer, mixed, task="shout")) == [
+        ("shout[0]", 1, "item a\n"),
+        ("shout[1]", 1, "item b\n"),
+    ]
+    assert {attempt for _, attempt, _ in all_logs(viewer, mixed, task="broken")} == {1, 2}
+
+
+def test_the_logs_of_a_running_task_can_be_followed(viewer, blocked):
+    def page(start):
+        return shapes.Logs(**viewer.read(f"/api/runs/{blocked}/logs", task="holder", start=start))
+
+    wait_until(lambda: page(0).logs, "some output")
+    first = page(0)
+    assert first.logs[0].text == "holding\n"
+    assert (page(first.next).logs, page(first.next).ended) == ([], False)
+
+
+def test_each_waiting_task_says_why(viewer, blocked):
+    notes = {it["task"]: it["note"] for it in viewer.read(f"/api/runs/{blocked}/tasks")["tasks"]}
+    assert notes["holder"].startswith("running on")
+    assert "lock db" in notes["waiter"]
+    assert "none serves queue 'gpu'" in notes["unserved"]
+    assert viewer.task(blocked, "after")["why"] == "waits for prerequisite holder"
+
+
+def test_the_fleet_lists_its_workers_queues_and_locks(viewer, blocked):
+    fleet = viewer.read("/api/fleet")
+    assert [it["slots"] for it in fleet["workers"]] == [3]
+    assert [it["service"] for it in fleet["coordinators"]] == [True]
+    assert {"name": "gpu", "ready": 1, "slots": 0, "workers": 0} in fleet["queues"]
+    tickets = viewer.read("/api/locks")["tickets"]
+    assert [(it["task"], it["state"]) for it in tickets] == [
+        ("holder", "held"),
+        ("waiter", "waiting"),
+    ]
+
+
+def test_a_live_run_cannot_be_retried_and_cancelling_twice_is_harmless(operator, blocked):
+    assert "still running" in operator.post(f"/api/runs/{blocked}/retry").json()["error"]
+    for _ in range(2):
+        assert operator.post(f"/api/runs/{blocked}/cancel").status_code == 202
+        assert operator.wait(blocked) == "cancelled"
+
+
+def test_a_forced_cancel_stops_the_cleanups_too(operator):
+    run = operator.submit("""
+        tasks:
+          work: {run: sleep 600}
+          tidy: {run: sleep 600, needs: work, when: always}
+    """)
+    operator.wait_until_running(run, "work")
+    operator.post(f"/api/runs/{run}/cancel")
+    operator.wait_until_running(run, "tidy")
+    assert operator.read(f"/api/runs/{run}/summary")["stopping"] is True
+    operator.post(f"/api/runs/{run}/cancel", json={"force": True})
+    assert operator.wait(run) == "cancelled"
+
+
+def test_a_retry_after_a_cleanup_needs_a_choice_and_replaces_what_is_shown(operator, tmp_path):
+    run = operator.finish(f"""
+        tasks:
+          each: {{run: "test -e {tmp_path}/fixed", for_each: [1, 2]}}
+          tidy: {{run: "true", needs: each, when: always}}
+    """)
+    assert "cleanup tidy has run" in operator.post(f"/api/runs/{run}/retry").json()["error"]
+    (tmp_path / "fixed").touch()
+    assert operator.post(f"/api/runs/{run}/retry", json={"start_from": ["each"]}).is_success
+    assert operator.wait(run) == "succeeded"
+    assert operator.read(f"/api/runs/{run}/summary")["counts"] == {"succeeded": 4}
+    assert operator.read(f"/api/runs/{run}/graph")["groups"][0]["counts"] == {"succeeded": 2}
+
+
+def test_the_openapi_document_describes_the_body_and_the_token(viewer):
+    document = viewer.read("/openapi.json")
+    submit = document["paths"]["/api/runs"]["post"]
+    assert "application/yaml" in submit["requestBody"]["content"]
+    assert submit["security"] == [{"HTTPBearer": []}]

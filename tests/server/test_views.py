@@ -1,0 +1,82 @@
+import pytest
+
+from dagexec import Workflow
+from dagexec.server import views
+from dagexec.server.views import Views
+from dagexec.store.records import RunInfo, encode_graph, pack
+from dagexec.store.sqlite.store import SqliteStore
+from tests.server.simulation import simulate
+
+
+class CountingStore(SqliteStore):
+    records_read = 0
+
+    def journal(self, run, start=0):
+        records = super().journal(run, start)
+        self.records_read += len(records)
+        return records
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = CountingStore(tmp_path)
+    yield store
+    store.close()
+
+
+def create(store, run, size, fails=()):
+    """Store a run, and return the journal that it is yet to be given."""
+    journal = []
+    flow = Workflow().then("each", run="true", for_each=range(size))
+    state = simulate(flow, fails=fails, record=lambda *record: journal.append(pack(record)))
+    store.create(RunInfo(run, "flow", "ci", "waves", 1.0, total=size), encode_graph(state.graph))
+    return journal
+
+
+def view_of(cache, store, run):
+    with cache.open(store.info(run)) as view:
+        return view
+
+
+def test_each_record_is_read_once_and_what_was_derived_follows_it(store):
+    def unsettled(state):
+        return state.unsettled
+
+    journal, cache = create(store, "a", 10), Views(store)
+    store.append("a", 0, journal[:1], None)
+    assert view_of(cache, store, "a").derived(unsettled) == 11
+    store.append("a", 1, journal[1:], None)
+    assert view_of(cache, store, "a").derived(unsettled) == 0
+    assert store.records_read == len(journal)
+
+
+def test_large_runs_are_read_before_anyone_asks(store):
+    large = create(store, "large", 5000)
+    store.append("large", 0, large, None)
+    store.append("small", 0, create(store, "small", 3), None)
+    cache = Views(store)
+    cache.warm()
+    assert store.records_read == len(large)
+    view_of(cache, store, "large")
+    assert store.records_read == len(large)
+
+
+def test_the_run_used_longest_ago_makes_room(store, monkeypatch):
+    monkeypatch.setattr(views, "_KEPT_TASKS", 25)
+    monkeypatch.setattr(views, "_IN_USE_SECONDS", 0.0)
+    cache = Views(store)
+    for run in "abc":
+        create(store, run, 10)
+    a, b, _, _ = (view_of(cache, store, run) for run in "abac")
+    assert view_of(cache, store, "a") is a
+    assert view_of(cache, store, "b") is not b
+
+
+def test_a_view_is_rebuilt_if_the_store_lost_records_that_it_had_read(store):
+    cache = Views(store)
+    store.append("a", 0, create(store, "a", 2, fails=["each[0]"]), None)
+    assert view_of(cache, store, "a").state.ending == "failed"
+    store._database.query("DELETE FROM runs")
+    store.append("a", 0, create(store, "a", 2), None)
+    store.update("a", "succeeded", 2.0, 3, 3)
+    assert view_of(cache, store, "a").state.ending == "succeeded"
