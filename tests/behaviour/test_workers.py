@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dagexec import Retry
-from tests.behaviour.stage import SLOTS, on, statuses
+from tests.behaviour.stage import SLOTS, on, only_in, statuses
 from tests.behaviour.tasks import echo, step
 
 pytestmark = on("fleet")
@@ -44,6 +44,16 @@ def test_a_worker_refuses_what_it_was_not_started_to_run_and_names_the_flag(stag
     assert stage.trace.calls == []
 
 
+@only_in("waves")
+def test_a_wave_on_several_queues_is_settled_by_its_chord_whichever_ends_last(stage):
+    flow = stage.flow()
+    left, right = ({"call": step, "queue": side} for side in ("left", "right"))
+    flow.parallel(a=left, b=right | {"args": {"until": ["end a"], "seconds": 0.1}})
+    flow.parallel(c=left | {"args": {"until": ["end d"], "seconds": 0.1}}, d=right)
+
+    assert [wave.settled_by for wave in stage.run(flow).waves] == ["chord", "chord"]
+
+
 def test_a_run_that_waits_for_an_unserved_queue_warns_and_then_times_out(stage):
     events = []
     flow = stage.flow(stall_timeout=0.5).then("first", step).then("lost", step, queue="gpu")
@@ -58,7 +68,7 @@ def test_a_run_that_waits_for_an_unserved_queue_warns_and_then_times_out(stage):
     assert "dagexec worker -Q gpu" in warning
 
 
-@pytest.mark.parametrize("mode", ["waves"])
+@only_in("waves")
 def test_an_unserved_queue_is_named_long_before_the_default_stall_timeout(stage):
     cancel, events = threading.Event(), []
 
