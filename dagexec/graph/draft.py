@@ -162,8 +162,12 @@ class Draft:
 
 
 def _merge(base: S, fields: Mapping[str, Any]) -> S:
-    """Lay checked fields over a base. Null switches a field off."""
+    """Lay checked fields over a base. Null switches one off; `env` and `secrets` add up."""
     plain = type(base)()
+    if isinstance(base, Recipe) and fields.get("env"):
+        fields = {**fields, "env": base.env | fields["env"]}
+    if isinstance(base, Recipe) and fields.get("secrets"):
+        fields = {**fields, "secrets": tuple(dict.fromkeys(base.secrets + fields["secrets"]))}
     return replace(
         base,
         **{

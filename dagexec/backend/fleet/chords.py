@@ -28,6 +28,7 @@ class ChordBackend(BaseBackend):  # type: ignore[misc]
         link = self.app.conf.broker_transport_options["link"]
         try:
             if members == 1 or link.run("join", run, request.group, request.group_index, members):
-                callback.apply_async()
+                # This lane's queue is certain to have a worker, and is about to have a free slot.
+                callback.apply_async(queue=request.delivery_info["routing_key"])
         except Exception as error:  # The coordinator settles a wave whose callback is lost.
             log.warning("the chord callback of run %s was not sent: %s", run, error)

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import count
 from typing import Any, Literal
 
 import msgspec
@@ -78,7 +79,13 @@ class RedisStore:
         self.link.run("post", run, pack(request), 1, level, "")
 
     def runs(self) -> Iterator[RunInfo]:
-        return self._paged(self.link.call("ZRANGE", self._key("runs"), 0, -1, "REV"))
+        seen: set[bytes] = set()  # A run created meanwhile moves the others down a place.
+        for start in count(0, _PAGE):
+            ids = self.link.call("ZRANGE", self._key("runs"), start, start + _PAGE - 1, "REV")
+            if not ids:
+                return
+            yield from self._paged([run for run in ids if run not in seen])
+            seen.update(ids)
 
     def unfinished(self) -> Iterator[RunInfo]:
         return self._paged(self._unfinished_ids())

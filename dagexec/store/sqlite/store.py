@@ -82,7 +82,12 @@ class SqliteStore:
         return None
 
     def runs(self) -> Iterator[RunInfo]:
-        return map(self._info, self._database.query(f"{_INFO} FROM runs ORDER BY created DESC"))
+        older = "WHERE (created, id) < (?, ?) ORDER BY created DESC, id DESC"
+        last = (float("inf"), "")
+        while rows := self._database.query(f"{_INFO} FROM runs {older} LIMIT {_PAGE}", *last):
+            infos = list(map(self._info, rows))
+            yield from infos
+            last = infos[-1].created, infos[-1].id
 
     def unfinished(self) -> Iterator[RunInfo]:
         return map(self._info, self._database.query(f"{_INFO} FROM runs WHERE finished IS NULL"))

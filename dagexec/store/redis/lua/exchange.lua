@@ -106,15 +106,18 @@ elseif not state then
   if turn > 1 then return {'revoked'} end
   state = {run = run, queue = queue, turn = 0, orders = '', ticket = ''}
   redis.call('HINCRBY', key.run(run), 'opened:' .. queue, 1)
-elseif turn == state.turn then
-  if wish == 'keep' then return {'kept'} end
-  return state.orders ~= '' and {'orders', state.orders} or {'wait'}
-elseif turn ~= state.turn + 1 then
+elseif turn < state.turn then
+  return {'revoked'} -- From a connection that the lane has given up on, so nobody reads this.
+elseif turn > state.turn + 1 then
   revoke_lane(lane, state) -- A failover dropped some of this lane's turns.
   return {'revoked'}
 end
 
 redis.call('ZADD', key.leases(), NOW + lease, lane)
+if turn == state.turn then
+  if wish == 'keep' then return {'kept'} end
+  return state.orders ~= '' and {'orders', state.orders} or {'wait'}
+end
 call_with_list('HSET', key.values(run))
 record_logs()
 if event ~= '' then
