@@ -34,7 +34,10 @@ def status(
     name: Annotated[str | None, Option(help="Only runs of this workflow.")] = None,
     wanted: Annotated[Status | None, Option("--status", help="Only such runs or tasks.")] = None,
     limit: Annotated[
-        int | None, Option(min=1, help=f"Runs to list. Default: {_RUNS_SHOWN}; with --json, all.")
+        int | None,
+        Option(
+            min=1, max=options.MOST, help=f"Runs to list. Default: {_RUNS_SHOWN}; with --json, all."
+        ),
     ] = None,
     broker: Broker = None,
     as_json: Json = False,

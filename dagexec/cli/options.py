@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from dagexec.api.client import Client
     from dagexec.api.preparation import Choices
 
+MOST = 1_000_000
+"""The highest count that an option takes."""
+
 
 def _choose_broker(url: str | None) -> None:
     """`--broker` means the same before and after the command, and the same as the variable."""
@@ -49,7 +52,7 @@ Only = Annotated[
     list[str] | None, Option("--only", metavar="TASK", help="Only this task and its ancestors.")
 ]
 Jobs = Annotated[
-    int | None, Option("-j", "--concurrency", metavar="N", min=1, help="Tasks at once.")
+    int | None, Option("-j", "--concurrency", metavar="N", min=1, max=MOST, help="Tasks at once.")
 ]
 ModeChoice = Annotated[Literal["waves", "eager"] | None, Option("--mode", help="When tasks start.")]
 OnFailure = Annotated[

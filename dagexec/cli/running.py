@@ -2,8 +2,10 @@
 
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
@@ -92,7 +94,7 @@ def wait(run: RunId, broker: Broker = None, as_json: Json = False) -> None:
     """Follow a run to its end, and exit as `run` would. Stopping this cancels nothing."""
     client = options.client()
     handle = client.get(run)
-    _follow(client, lambda hooks: handle._wait(None, hooks), as_json)
+    _follow(client, lambda hooks: handle._wait(None, hooks), as_json, began=-inf)
 
 
 @app.command()
@@ -159,17 +161,19 @@ def _coordinate(
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         stops.append(signal.SIGHUP)
     with controls.handling(*stops):
-        _follow(client, lambda hooks: action(hooks, controls), as_json)
+        _follow(client, lambda hooks: action(hooks, controls), as_json, time.monotonic())
 
 
-def _follow(client: "Client", action: Callable[["Hooks"], "RunResult"], as_json: bool) -> None:
+def _follow(
+    client: "Client", action: Callable[["Hooks"], "RunResult"], as_json: bool, began: float
+) -> None:
     from dagexec.cli.progress import showing_progress
     from dagexec.cli.summary import print_summary
 
     stream = sys.stderr if as_json else results()
     with showing_progress(stream, client._store) as hooks:
         result = action(hooks)
-    print_summary(result, stream)
+    print_summary(result, stream, at_most=time.monotonic() - began)
     if as_json:
         with suppress(BrokenPipeError):
             write(f"{result.to_json()}\n".encode())

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from math import inf
 from typing import TextIO
 
 from dagexec.api.plans import eager_saving
@@ -18,9 +19,10 @@ _LINES_SHOWN = 12
 _LINE_LENGTH = 300
 
 
-def print_summary(result: RunResult, stream: TextIO) -> None:
+def print_summary(result: RunResult, stream: TextIO, at_most: float = inf) -> None:
+    """`at_most` bounds the seconds shown: a retried run may have begun days ago."""
     state = result._state
-    took = format_duration((state.finished or state.begun) - state.begun)
+    took = format_duration(min(at_most, (state.finished or state.begun) - state.begun))
     ending = f"{result.status.replace('_', ' ')} {'in' if result.ok else 'after'} {took}"
     lines = [*_failures(result), "", f"{result.name} {ending}: {totals(state) or 'no tasks'}"]
     if result.reason:

@@ -28,12 +28,13 @@ _ONLY_JSON = re.compile(
 def read_file(path: Path) -> Draft:
     """Read a YAML or JSON workflow file."""
     try:
+        folder = path.absolute().parent
         with path.open("rb") as file:
             text = file.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise InvalidWorkflow([Fault(error.strerror or str(error), file=str(path))]) from None
     draft = read_text(text, str(path))
-    draft.folder = path.absolute().parent
+    draft.folder = folder
     return draft
 
 
@@ -47,7 +48,7 @@ def read_text(text: bytes, file: str) -> Draft:
             _require_json(text)
             text = _ONLY_JSON.sub(_as_yaml, text)
         with building():
-            draft = _draft(text, Path(file).stem)
+            draft = _draft(text, Path(file).stem.encode(errors="replace").decode())
     except InvalidWorkflow as error:
         raise InvalidWorkflow([fault._replace(file=file) for fault in error.faults]) from None
     draft.locate = partial(_locate, text, file)
@@ -136,8 +137,8 @@ def _oversized(task: Task) -> Iterator[Fault]:
 def _keys(mapping: dict[str, Any]) -> dict[str, Any]:
     """Keys whose value is empty, `~` or `null` are null. Within `retry` they are left out."""
     keys = {key: None if type(it) is Bare and it.is_null else it for key, it in mapping.items()}
-    if type(keys.get("retry")) is dict:
-        keys["retry"] = {key: it for key, it in _keys(keys["retry"]).items() if it is not None}
+    if isinstance(retry := keys.get("retry"), dict):
+        keys["retry"] = {key: it for key, it in _keys(retry).items() if it is not None}
     return keys
 
 

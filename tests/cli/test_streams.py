@@ -4,7 +4,10 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -65,6 +68,13 @@ def test_a_closed_pipe_changes_neither_a_run_nor_its_exit_status(user, closed_pi
     assert user.has("ended")
     user.run("run flow.yaml --json", stdout=closed_pipe, stderr=closed_pipe)
     assert user.run("logs last", status=1, stdout=closed_pipe).stderr == ""
+
+
+def test_a_run_needs_no_stdout(user):
+    user.write("flow.yaml", "tasks: {a: {run: touch ran}}")
+    line = f"{shlex.quote(sys.executable)} -m dagexec run flow.yaml >&-"
+    subprocess.run(line, shell=True, cwd=user.folder, check=True)
+    assert user.has("ran")
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
