@@ -1,0 +1,76 @@
+"""compose.yaml, brought up under a project name of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import docker
+import httpx
+
+from dagexec.testing.redis_server import free_port
+from dagexec.testing.waiting import wait_until
+from tests.conftest import ROOT
+
+_NOT_COPIED = shutil.ignore_patterns(".env", ".git", ".venv*", ".*_cache", "__pycache__")
+
+
+class Stack:
+    def __init__(self, variables, folder):
+        # From a copy, which has no .env of the developer's and cannot change between two builds.
+        self._folder = folder / "checkout"
+        shutil.copytree(ROOT, self._folder, ignore=_NOT_COPIED)
+        self._project = f"dagexec-test-{os.urandom(4).hex()}"
+        port, token = free_port(), os.urandom(16).hex()
+        self._env = {
+            **os.environ,
+            **variables,
+            "DAGEXEC_LEASE": "4s",
+            "DAGEXEC_PORT": str(port),
+            "DAGEXEC_TOKENS": f"{token}:tester:admin",
+        }
+        self.engine = docker.from_env(environment=self._env, timeout=120)
+        self.http = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=30,
+            trust_env=False,
+        )
+
+    def compose(self, *arguments):
+        program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+        done = subprocess.run(
+            [*program, "--file=compose.yaml", "--project-name", self._project, *arguments],
+            cwd=self._folder,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def containers(self, service=None):
+        """Those that are running."""
+        labels = [f"com.docker.compose.project={self._project}"]
+        labels += [f"com.docker.compose.service={service}"] if service else []
+        return self.engine.containers.list(filters={"label": labels})
+
+    def dagexec(self, *arguments):
+        """What a command prints with --json, run in the dashboard's container."""
+        [dashboard] = self.containers("dashboard")
+        _, (out, err) = dashboard.exec_run(["dagexec", *arguments, "--json"], demux=True)
+        assert out, err
+        return json.loads(out)
+
+    def wait_for_members(self, *, workers, coordinators):
+        def have_joined():
+            fleet = self.dagexec("workers")
+            return (len(fleet["workers"]), len(fleet["coordinators"])) == (workers, coordinators)
+
+        wait_until(have_joined, f"{workers} workers and {coordinators} coordinators", 120)
+
+    def close(self):
+        self.http.close()
+        self.engine.close()
+        self.compose("down", "--timeout", "0", "--volumes", "--rmi", "local")

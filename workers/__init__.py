@@ -1,0 +1,1 @@
+"""A team's side of a fleet: its tasks, and the worker that may run them. Copy it and edit it."""
