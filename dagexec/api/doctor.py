@@ -1,8 +1,9 @@
 """Whether a set-up can keep dagexec's guarantees, and what to change if not."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from shlex import quote
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dagexec import settings
@@ -48,21 +49,13 @@ def judge_redis(facts: Mapping[str, str]) -> list[Finding]:
     return [_version(facts), _topology(facts), _persistence(facts), _eviction(facts)]
 
 
-def awaited_queues(store: "RedisStore") -> dict[str, set[str]]:
-    """For each queue on which a task could start, the runs of those tasks."""
-    link, runs = store.link, [info.id for info in store.unfinished()]
-    offered = link.send([("SMEMBERS", link.key("queues", run)) for run in runs])
-    pairs = [(run, it.decode()) for run, names in zip(runs, offered, strict=True) for it in names]
-    are_ready = link.send([("EXISTS", link.key("ready", *pair)) for pair in pairs])
-    awaited = defaultdict(set)
-    for (run, queue), is_ready in zip(pairs, are_ready, strict=True):
-        if is_ready:
-            awaited[queue].add(run)
+def awaited_queues(store: "RedisStore") -> Counter[str]:
+    """How many tasks wait for a worker on each queue."""
+    awaited = +Counter(store.backlog())
     # A task with locks is not offered until it has them, and gives them up while unserved.
-    for ticket in lock_table(store).tickets.values() if runs else ():
-        if ticket.queue and ticket.state != "claimed":
-            awaited[ticket.queue].add(ticket.run)
-    return dict(awaited)
+    tickets = lock_table(store).tickets.values()
+    awaited.update(it.queue for it in tickets if it.queue and not it.holds)
+    return awaited
 
 
 def _history(store: "SqliteStore") -> Finding:
@@ -176,14 +169,12 @@ def _coordinators(census: "Census", unattended: int) -> Finding:
     return Finding("coordinators", "warning", "none is alive, so submitted runs would wait", fix)
 
 
-def _queues(census: "Census", awaited: Mapping[str, set[str]]) -> Iterator[Finding]:
+def _queues(census: "Census", awaited: Mapping[str, int]) -> Iterator[Finding]:
     slots, command = census.slots(), "dagexec worker --import PACKAGE"
     unserved = sorted(awaited.keys() - slots.keys())
     for queue in unserved:
-        runs = awaited[queue]
-        others = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
-        detail = f"no worker serves queue {queue!r}, which holds up run {min(runs)}{others}"
-        yield Finding("queues", "problem", detail, f"start one with: {command} -Q {queue}")
+        detail = f"no worker serves queue {queue!r}; tasks waiting on it: {awaited[queue]:,}"
+        yield Finding("queues", "problem", detail, f"start one with: {command} -Q {quote(queue)}")
     if slots and not unserved:
         served = ", ".join(f"{queue} {count}" for queue, count in sorted(slots.items()))
         yield Finding("queues", "ok", f"slots: {served}")
