@@ -203,7 +203,10 @@ class Progress:
 
         If it settled first, a cleanup below it would start while the source's items still run.
         """
-        if node.follows is None or self.state.nodes[node.follows].settled:
+        if node.follows is None:
+            return False
+        if (source := self.state.nodes[node.follows]).settled:
+            self._pass_on(source, node)
             return False
         node.follows, node.waiting = None, 1
         return True

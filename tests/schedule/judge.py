@@ -117,7 +117,7 @@ class Judge:
         return (
             any(self._asked_for.get(it.task.id, 0) >= self._started[node.task.id] for it in related)
             or any(self._started.get(it.task.id, 0) >= since for it in related)
-            or any(self._settled[it.task.id] > since for it in awaited(state, node))
+            or any(self._settled[it.task.id] >= since for it in awaited(state, node))
         )
 
     def check(self) -> None:

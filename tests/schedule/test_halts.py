@@ -80,6 +80,18 @@ def test_fail_fast_lets_running_tasks_end_but_starts_and_retries_nothing():
     assert (run["flaky"].attempts, run.state.ending) == (1, "failed")
 
 
+def test_a_failure_reaches_the_rollback_through_a_paired_fan_out_that_never_expands():
+    run = Driver(
+        task("fetch", for_each=1),
+        task("parse", for_each="fetch"),
+        task("undo", "parse", when="failure"),
+        mode="waves",
+        on_failure="fail_fast",
+    )
+    run.fail("fetch[0]")
+    assert (run["parse"].blocked_by, run.offered) == ("fetch", ["undo"])
+
+
 def test_a_run_cancelled_while_it_waits_for_its_locks_ends_at_once():
     run = with_cleanups(locks=("deploy",))
     assert run.offered == []

@@ -18,6 +18,7 @@ MUTANTS = {
     "no limit on items": (Progress, "_take_seat", "family.seated <", "family.seated <="),
     "a freed seat is not passed on": (Progress, "leave_seat", "if family.held:", "if False:"),
     "a follower ends before its source": (Progress, "_hold_back", "node.follows is None", "True"),
+    "a follower hides a failure": (Progress, "_hold_back", "self._pass_on(source, node)", "pass"),
     "a halt stops cleanups": (Progress, "_decide", "node.cleanup and state.any_started", "False"),
     "an interruption alarms nobody": (Progress, "_pass_on", "parent.settled and", "False and"),
     "a halt withdraws nothing": (Progress, "halt", "self.withdraw()", "pass"),

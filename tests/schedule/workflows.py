@@ -33,8 +33,9 @@ def sometimes(random: Random, chance: float, *choices, otherwise=None):
 
 
 def random_graph(random: Random) -> Graph:
+    make_tasks = sometimes(random, 0.35, random_pipeline, otherwise=random_tasks)
     return graph_of(
-        random_tasks(random, "t", random.randint(1, 7)),
+        make_tasks(random, "t", random.randint(1, 7)),
         mode=random.choice(["eager", "waves"]),
         concurrency=sometimes(random, 0.4, 1, 2),
         on_failure=sometimes(random, 0.3, "fail_fast", otherwise="continue"),
@@ -61,6 +62,19 @@ def random_tasks(random: Random, prefix: str, count: int, outside=()) -> list[Ta
         recipe = random_recipe(random, fans_out=items is not None)
         tasks.append(Task(f"{prefix}{position}", recipe, tuple(needs), None, inputs, items))
     return tasks
+
+
+def random_pipeline(random: Random, prefix: str, count: int) -> list[Task]:
+    """Paired fan-outs with a cleanup below them, which chance alone seldom gives."""
+    tasks = random_tasks(random, prefix, count // 3)
+    items: str | list[bytes] = [b"0", b"1"]
+    for stage in range(random.randint(2, 3)):
+        needs = {task.id: None for task in tasks if task.id == items or sometimes(random, 0.2, 1)}
+        recipe = random_recipe(random, fans_out=True)
+        tasks.append(Task(f"stage{stage}", recipe, tuple(needs), for_each=items))
+        items = tasks[-1].id
+    cleanup = Recipe(call="jobs:work", when=random.choice(["failure", "always"]))
+    return [*tasks, Task("cleanup", cleanup, (tasks[-1].id,))]
 
 
 def random_recipe(random: Random, *, fans_out: bool) -> Recipe:
