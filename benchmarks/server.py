@@ -6,10 +6,13 @@ For each endpoint, in milliseconds:
   cold   the first request to a server that has only just started, so it waits for a replay
   first  the first request once the server has read the run in the background
   warm   the median of further requests
+
+With chromium on PATH, it also times the run page, from following a link until it is drawn.
 """
 
 import argparse
 import secrets
+import shutil
 import signal
 import statistics
 import time
@@ -17,6 +20,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import httpx
+from playwright.sync_api import sync_playwright
 
 from benchmarks import shapes, tasks
 from benchmarks.job import Job, require, timed
@@ -28,6 +32,14 @@ from dagexec.testing.waiting import wait_until
 
 _REPEATS = 5
 _PAUSE_SECONDS = 0.1
+_TIME_TO_DRAW = """([link, selector]) => new Promise((resolve) => {
+  const began = performance.now();
+  const look = () => document.querySelector(selector)
+    ? setTimeout(() => resolve(performance.now() - began))
+    : requestAnimationFrame(look);
+  location.hash = link;
+  look();
+})"""
 
 
 def fan_out(size: int) -> Workflow:
@@ -81,6 +93,19 @@ def ask(http: httpx.Client, path: str) -> float:
     return 1000 * timed(lambda: http.get(path).raise_for_status())
 
 
+def time_pages(http: httpx.Client, run: str, chromium: str) -> None:
+    token = http.headers["Authorization"].split()[1]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.goto(f"{http.base_url}/#token={token}")
+        for view, drawn in {"graph": ".box", "timeline": ".bar", "tasks": ".view td"}.items():
+            times = []
+            for _ in range(1 + _REPEATS):
+                page.evaluate(_TIME_TO_DRAW, ["#/runs", ".sheet td"])
+                times.append(page.evaluate(_TIME_TO_DRAW, [f"#/runs/{run}?view={view}", drawn]))
+            print(f"{f'page: {view}':60}{times[0]:8.0f}{statistics.median(times[1:]):8.0f}")
+
+
 def measure(fleet: LocalFleet, flow: Workflow) -> None:
     with server(fleet) as http:
         run = fleet.client.submit(flow)
@@ -108,6 +133,8 @@ def measure(fleet: LocalFleet, flow: Workflow) -> None:
             going = [statistics.median(live[name]), max(live[name])] if name in live else []
             figures = [*going, cold[name], first, statistics.median(warm)]
             print(f"{name:36}{''.join(f'{it:8.0f}' for it in figures):>40}", flush=True)
+        if chromium := shutil.which("chromium"):
+            time_pages(http, run.id, chromium)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from dagexec.schedule.state import Node, RunState
 _MOST_UNGROUPED = 40
 _MOST_BOXES = 90
 _MOST_PER_WAVE = 12
-_STRETCHES = 12
+_STRETCHES = 8
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
@@ -26,7 +26,7 @@ class Grouping:
     """Which box each task is in. Items and spawned tasks are in their owner's."""
 
     def __init__(self, state: RunState) -> None:
-        self._state = state
+        self.state = state
         keys = _keys(state.graph)
         waves = dict(zip(keys, state.graph.waves, strict=True))
         numbers = {key: at for at, key in enumerate(sorted(waves, key=waves.__getitem__))}
@@ -40,7 +40,7 @@ class Grouping:
     def follow(self) -> None:
         """Take in the tasks that have been added at run time."""
         box_of = self._box_of
-        for node in self._state.nodes[len(box_of) :]:
+        for node in self.state.nodes[len(box_of) :]:
             assert node.owner is not None
             box_of.append(box_of[node.owner])
             self._boxes[box_of[-1]].append(node)

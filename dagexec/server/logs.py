@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from dagexec.schedule.ancestry import lineage
+from dagexec.schedule.state import Node, RunState
 from dagexec.server.tasks import find
 from dagexec.server.views import View
 from dagexec.store.base import Store
@@ -23,14 +24,18 @@ def log_page(store: Store, view: View, task: str | None, start: int) -> dict[str
     only = wanted.index if wanted and wanted.family is None else None
     chunks, after = _read(store, view.info.id, only, start)
     if chunks:
-        view.replica.caught_up()  # Some may be of tasks that were added since.
+        state = view.replica.caught_up().scheduler.state  # Some may be of tasks added since.
     pieces = []
     for (index, attempt), adjacent in groupby(chunks, attrgetter("task", "attempt")):
         node = state.nodes[index] if index >= 0 else None
-        if node is None or wanted is None or any(it is wanted for it in lineage(state, node)):
+        if node is None or wanted is None or wanted.index in _line(state, node):
             text = b"".join(chunk.data for chunk in adjacent).decode(errors="replace")
             pieces.append({"task": node and node.task.id, "attempt": attempt, "text": text})
     return {"run": view.info.id, "logs": pieces, "next": after, "ended": has_ended and not chunks}
+
+
+def _line(state: RunState, node: Node) -> list[int]:
+    return [each.index for each in lineage(state, node)]
 
 
 def _read(store: Store, run: str, task: int | None, start: int) -> tuple[list[LogChunk], int]:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -25,6 +24,7 @@ log = logging.getLogger("dagexec")
 _KEPT_TASKS = 1_000_000
 _KEPT_RUNS = 200
 _IN_USE_SECONDS = 10.0
+_FRESH_SECONDS = 5.0
 _WORTH_WARMING = 5_000
 """Tasks. A smaller run replays too quickly for anyone to notice."""
 _IDLE_SECONDS = 1.0
@@ -37,25 +37,29 @@ class View:
     def __init__(self, store: Store, info: RunInfo) -> None:
         self.info = info
         self.replica = Replica(store, info.id)
-        self._derived: dict[object, tuple[int, Any]] = {}
+        self._grouping: Grouping | None = None
+        self._derived: dict[object, tuple[object, Any]] = {}
 
     @property
     def state(self) -> RunState:
         """Where the run stands."""
         return self.replica.scheduler.state
 
-    @cached_property
+    @property
     def grouping(self) -> Grouping:
-        """The boxes of its graph."""
-        with building():
-            return Grouping(self.state)
+        """The boxes of its graph. A replica starts a new state if Redis has lost writes."""
+        if self._grouping is None or self._grouping.state is not self.state:
+            with building():
+                self._grouping = Grouping(self.state)
+        return self._grouping
 
     def derived(self, make: Callable[[RunState], T]) -> T:
-        """`make(state)`, which is called again only once the journal has grown."""
-        position = self.replica.position
-        if make not in self._derived or self._derived[make][0] != position:
+        """`make(state)`, which is kept until the journal grows or running tasks have aged."""
+        age = time.monotonic() // _FRESH_SECONDS if self.state.claims else None
+        version = self.state, self.replica.position, age
+        if make not in self._derived or self._derived[make][0] != version:
             with building():
-                self._derived[make] = position, make(self.state)
+                self._derived[make] = version, make(self.state)
         made: T = self._derived[make][1]
         return made
 
@@ -81,13 +85,9 @@ class Views:
         """The run, at least as far on as `info`. It does not change until the block ends."""
         entry = self._entry(info)
         with entry.lock:
-            view, entry.view = entry.view, None  # One that fails to catch up is not kept.
-            if view is not None:
-                view.replica.caught_up()
-            # After a Redis failover the journal may no longer hold all that a view has read.
-            if view is None or (info.finished is not None and view.state.ending != info.status):
-                view = View(self._store, info)
-                view.replica.caught_up()
+            view = entry.view or View(self._store, info)
+            entry.view = None  # One that fails halfway through catching up is not kept.
+            view.replica.caught_up()
             view.info, entry.view, entry.used = info, view, time.monotonic()
             yield view
 

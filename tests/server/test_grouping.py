@@ -49,8 +49,8 @@ def test_tasks_that_differ_only_in_digits_share_a_box_that_shows_the_worst():
 
 
 def test_a_long_chain_is_drawn_as_stretches_of_waves():
-    boxes, edges = picture(flow_of({f"t{n}": [f"t{n - 1}"] if n else [] for n in range(1200)}))
-    assert (len(boxes), len(edges)) == (12, 11)
+    boxes, edges = picture(flow_of({f"t{n}": [f"t{n - 1}"] if n else [] for n in range(800)}))
+    assert (len(boxes), len(edges)) == (8, 7)
     assert boxes["waves 1 to 100"] == ("succeeded", {"succeeded": 100})
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from dagexec import Workflow
 from dagexec.server import views
+from dagexec.server.tasks import as_declared
 from dagexec.server.views import Views
 from dagexec.store.records import RunInfo, encode_graph, pack
 from dagexec.store.sqlite.store import SqliteStore
@@ -9,12 +10,14 @@ from tests.server.simulation import simulate
 
 
 class CountingStore(SqliteStore):
-    records_read = 0
+    def __init__(self, home):
+        super().__init__(home)
+        self.replayed = []
+        """The runs whose graphs were read, which each replay from the start does."""
 
-    def journal(self, run, start=0):
-        records = super().journal(run, start)
-        self.records_read += len(records)
-        return records
+    def graph(self, run):
+        self.replayed.append(run)
+        return super().graph(run)
 
 
 @pytest.fixture
@@ -38,7 +41,7 @@ def view_of(cache, store, run):
         return view
 
 
-def test_each_record_is_read_once_and_what_was_derived_follows_it(store):
+def test_a_run_is_replayed_once_and_what_was_derived_follows_it(store):
     def unsettled(state):
         return state.unsettled
 
@@ -47,7 +50,7 @@ def test_each_record_is_read_once_and_what_was_derived_follows_it(store):
     assert view_of(cache, store, "a").derived(unsettled) == 11
     store.append("a", 1, journal[1:], None)
     assert view_of(cache, store, "a").derived(unsettled) == 0
-    assert store.records_read == len(journal)
+    assert store.replayed == ["a"]
 
 
 def test_large_runs_are_read_before_anyone_asks(store):
@@ -56,9 +59,9 @@ def test_large_runs_are_read_before_anyone_asks(store):
     store.append("small", 0, create(store, "small", 3), None)
     cache = Views(store)
     cache.warm()
-    assert store.records_read == len(large)
+    assert store.replayed == ["large"]
     view_of(cache, store, "large")
-    assert store.records_read == len(large)
+    assert store.replayed == ["large"]
 
 
 def test_the_run_used_longest_ago_makes_room(store, monkeypatch):
@@ -73,10 +76,13 @@ def test_the_run_used_longest_ago_makes_room(store, monkeypatch):
 
 
 def test_a_view_is_rebuilt_if_the_store_lost_records_that_it_had_read(store):
+    def shown():
+        view = view_of(cache, store, "a")
+        return view.grouping.report()["groups"][0]["status"], view.derived(as_declared)[0].status
+
     cache = Views(store)
     store.append("a", 0, create(store, "a", 2, fails=["each[0]"]), None)
-    assert view_of(cache, store, "a").state.ending == "failed"
+    assert shown() == ("failed", "failed")
     store._database.query("DELETE FROM runs")
     store.append("a", 0, create(store, "a", 2), None)
-    store.update("a", "succeeded", 2.0, 3, 3)
-    assert view_of(cache, store, "a").state.ending == "succeeded"
+    assert shown() == ("succeeded", "succeeded")

@@ -21,7 +21,15 @@ function ask(verb, text, fields, act) {
     html("button", { type: "button", onclick: () => dialog.close() }, "Back"),
     html("button", { class: "primary" }, verb),
   );
-  const form = html("form", { onsubmit }, html("h2", {}, verb), html("p", {}, text), fields, error, buttons);
+  const form = html(
+    "form",
+    { onsubmit },
+    html("h2", {}, verb),
+    html("p", {}, text),
+    fields,
+    error,
+    buttons,
+  );
   const dialog = html("dialog", { class: "card", onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();

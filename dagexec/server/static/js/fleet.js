@@ -65,7 +65,12 @@ function members({ workers, queues, coordinators }) {
 
 export function fleetPage(signal, me) {
   const fleet = html("div");
-  if (me.fleet) live(signal, () => get("fleet"), (report) => show(fleet, members(report)));
+  if (me.fleet)
+    live(
+      signal,
+      () => get("fleet"),
+      (report) => show(fleet, members(report)),
+    );
   const locks = html("div");
   const pages = pager(50, () => refresh());
   const refresh = live(

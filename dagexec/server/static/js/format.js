@@ -9,7 +9,8 @@ export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0)
 export const words = (status) => status.replace("_", " ");
 
 export function duration(seconds) {
-  if (seconds < 0.9995) return `${Number((Math.max(0, seconds) * 1000).toPrecision(3))} ms`;
+  if (seconds < 0.001) return "<1 ms";
+  if (seconds < 0.9995) return `${Number((seconds * 1000).toPrecision(3))} ms`;
   if (seconds < 59.95) return `${Number(seconds.toPrecision(3))} s`;
   const whole = Math.round(seconds);
   const minutes = Math.floor(whole / 60);

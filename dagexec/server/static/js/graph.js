@@ -30,7 +30,13 @@ function shares(counts, width) {
   return parts.map(([status, size]) => {
     const part = 3 + (spare * size) / total;
     x += part;
-    return svg("rect", { class: `share ${status}`, x: x - part, y: HEIGHT - 9, width: part, height: 4 });
+    return svg("rect", {
+      class: `share ${status}`,
+      x: x - part,
+      y: HEIGHT - 9,
+      width: part,
+      height: 4,
+    });
   });
 }
 
@@ -73,7 +79,12 @@ export function graphView(signal, run) {
     if (!layout) return;
     const here = place();
     const edges = layout.edges.map((d) => svg("path", { class: "edge", d }));
-    show(canvas, arrowhead(), edges, groups.map((it) => box(it, layout.boxes[it.group], here)));
+    show(
+      canvas,
+      arrowhead(),
+      edges,
+      groups.map((it) => box(it, layout.boxes[it.group], here)),
+    );
   }
 
   function draw(report) {
@@ -81,7 +92,8 @@ export function graphView(signal, run) {
     if (!groups.length) return show(element, empty("This run has no tasks."));
     if (!layout) {
       layout = arrange(report, port.room());
-      port.hold(layout);
+      const first = (status) => groups.find((it) => it.status === status);
+      port.hold(layout, layout.boxes[(first("failed") ?? first("running") ?? groups[0]).group]);
     }
     paint();
   }

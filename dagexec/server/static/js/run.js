@@ -27,7 +27,11 @@ function heading(run) {
   const about = [html("code", {}, run.run), run.user, run.mode, moment(run.started), took(run)];
   return [
     html("h1", {}, run.name, badge(run.status), run.stopping && badge("cancelled", "stopping")),
-    html("p", { class: "about" }, [...about, ...params].map((it) => it && html("span", {}, it))),
+    html(
+      "p",
+      { class: "about" },
+      [...about, ...params].map((it) => it && html("span", {}, it)),
+    ),
   ];
 }
 

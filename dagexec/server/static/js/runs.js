@@ -7,7 +7,15 @@ import { live } from "./live.js";
 import { runLink } from "./place.js";
 import { badge, pager, searchBox, statusChoice, table } from "./widgets.js";
 
-const STATUSES = ["pending", "running", "interrupted", "succeeded", "failed", "cancelled", "timed_out"];
+const STATUSES = [
+  "pending",
+  "running",
+  "interrupted",
+  "succeeded",
+  "failed",
+  "cancelled",
+  "timed_out",
+];
 
 const COLUMNS = {
   Workflow: (run) => html("a", { href: runLink(run.run), class: "strong" }, run.name),

@@ -4,7 +4,16 @@ import { get, runPath } from "./api.js";
 import { html, show } from "./dom.js";
 import { took } from "./format.js";
 import { live } from "./live.js";
-import { TASK_STATUSES, badge, choice, pager, searchBox, statusChoice, table, taskLink } from "./widgets.js";
+import {
+  TASK_STATUSES,
+  badge,
+  choice,
+  pager,
+  searchBox,
+  statusChoice,
+  table,
+  taskLink,
+} from "./widgets.js";
 
 const NARROW = { Task: (it) => taskLink(it.task), Status: (it) => badge(it.status), Took: took };
 const WIDE = {
@@ -13,7 +22,10 @@ const WIDE = {
   Worker: (it) => it.worker,
   Note: (it) => it.note,
 };
-const ORDERS = [["declared", "As declared"], ["slowest", "Slowest first"]];
+const ORDERS = [
+  ["declared", "As declared"],
+  ["slowest", "Slowest first"],
+];
 
 export function taskList(signal, run, { status: chosen, group, owner, isNarrow }) {
   const pages = pager(100, () => refresh());

@@ -25,7 +25,8 @@ function json(task, name) {
 }
 
 function neighbours(title, { tasks, total }) {
-  const item = (it) => html("li", { class: `key ${it.status}`, title: it.status }, taskLink(it.task));
+  const item = (it) =>
+    html("li", { class: `key ${it.status}`, title: it.status }, taskLink(it.task));
   const rest = total > tasks.length && html("li", {}, `and ${count(total - tasks.length)} more`);
   return total > 0 && [html("h3", {}, title), html("ul", {}, tasks.map(item), rest)];
 }

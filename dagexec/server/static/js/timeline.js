@@ -40,11 +40,20 @@ function chart(report) {
       title: `${task ?? plural(attempts, "attempt")}: ${status}, ${duration(end - start)}`,
       style: { left: left(start), width: percent(share(end - start)) },
     };
-    return html("a", attributes, share(end - start) > NAMED_SHARE && task?.split(/[./](?=.{4})/).pop());
+    return html(
+      "a",
+      attributes,
+      share(end - start) > NAMED_SHARE && task?.split(/[./](?=.{4})/).pop(),
+    );
   }
 
   const line = (name, ...track) =>
-    html("div", { class: "line" }, html("span", { title: name }, name), html("div", { class: "track" }, track));
+    html(
+      "div",
+      { class: "line" },
+      html("span", { title: name }, name),
+      html("div", { class: "track" }, track),
+    );
   const tick = ([time, text]) => html("i", { style: { left: left(time) } }, text);
   const row = (bars) => html("div", { class: "row" }, bars.map(bar));
   return [

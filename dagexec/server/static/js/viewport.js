@@ -29,7 +29,10 @@ export function viewport(signal, drawing) {
     const y = (pane.scrollTop + pane.clientHeight / 2) / pane.scrollHeight;
     isChosen = true;
     resize(Math.min(3, Math.max(0.05, to)));
-    pane.scrollTo(x * pane.scrollWidth - pane.clientWidth / 2, y * pane.scrollHeight - pane.clientHeight / 2);
+    pane.scrollTo(
+      x * pane.scrollWidth - pane.clientWidth / 2,
+      y * pane.scrollHeight - pane.clientHeight / 2,
+    );
   }
 
   function suit() {
@@ -54,12 +57,12 @@ export function viewport(signal, drawing) {
   return {
     element: html("div", { class: "viewport" }, pane, controls),
     room,
-    /** Show a drawing of a given size: whole, if it can be read that way. */
-    hold(given) {
+    /** Show a drawing of a given size: whole, if it can be read so, or else around a point. */
+    hold(given, { x, y }) {
       size = given;
       drawing.setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
       suit();
-      pane.scrollLeft = size.height > size.width ? (pane.scrollWidth - pane.clientWidth) / 2 : 0;
+      pane.scrollTo(x * scale - pane.clientWidth / 2, y * scale - pane.clientHeight / 2);
     },
   };
 }

@@ -30,15 +30,31 @@ export function table(columns, rows, ifNone) {
   return html(
     "table",
     {},
-    html("thead", {}, html("tr", {}, Object.keys(columns).map((name) => html("th", {}, name)))),
-    html("tbody", {}, rows.map((row) => html("tr", {}, cells(row)))),
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        Object.keys(columns).map((name) => html("th", {}, name)),
+      ),
+    ),
+    html(
+      "tbody",
+      {},
+      rows.map((row) => html("tr", {}, cells(row))),
+    ),
   );
 }
 
 /** Names and values, leaving out those that have none. */
 export function facts(values) {
   const given = Object.entries(values).filter(([, value]) => value);
-  return html("dl", {}, given.map(([name, it]) => [html("dt", {}, name), html("dd", {}, it)]));
+  return html(
+    "dl",
+    {},
+    given.map(([name, it]) => [html("dt", {}, name), html("dd", {}, it)]),
+  );
 }
 
 export function choice(label, options, oninput, chosen = "") {
@@ -59,8 +75,16 @@ export function pager(limit, onTurn) {
     onTurn();
   };
   const label = html("span", { class: "quiet" });
-  const back = html("button", { "aria-label": "Previous page", onclick: () => turn(offset - limit) }, "‹");
-  const next = html("button", { "aria-label": "Next page", onclick: () => turn(offset + limit) }, "›");
+  const back = html(
+    "button",
+    { "aria-label": "Previous page", onclick: () => turn(offset - limit) },
+    "‹",
+  );
+  const next = html(
+    "button",
+    { "aria-label": "Next page", onclick: () => turn(offset + limit) },
+    "›",
+  );
   return {
     element: html("div", { class: "pager" }, label, back, next),
     range: () => ({ offset, limit }),
