@@ -81,7 +81,7 @@ def test_a_view_is_rebuilt_if_the_store_lost_records_that_it_had_read(store):
         return view.grouping.report()["groups"][0]["status"], view.derived(as_declared)[0].status
 
     cache = Views(store)
-    store.append("a", 0, create(store, "a", 2, fails=["each[0]"]), None)
+    store.append("a", 0, create(store, "a", 2, fails=["each[0]", "each[1]"]), None)
     assert shown() == ("failed", "failed")
     store._database.query("DELETE FROM runs")
     store.append("a", 0, create(store, "a", 2), None)
