@@ -8,9 +8,10 @@ from benchmarks.rig import clean_up_on_sigterm
 from benchmarks.scale import features, operations, sharing, size
 
 ROWS = {
+    # These two come first: a child's peak memory is never reported below this process's own.
     "million": size.million,
-    "cpu": size.cpu,
     "check": size.check,
+    "cpu": size.cpu,
     "sleeps": size.sleeps,
     "for-each": features.for_each,
     "values": features.values,

@@ -1,12 +1,16 @@
 """The benchmarks still run, at sizes too small to mean anything."""
 
 import json
+import math
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from benchmarks import compare
+from benchmarks.rig import rig
+from benchmarks.scale import features
 from benchmarks.scale.__main__ import ROWS as SCALE_ROWS
 from tests.benchmarks.test_parts import write_wfformat
 from tests.conftest import ROOT
@@ -47,8 +51,23 @@ def test_replay_runs_and_audits_a_recorded_workflow(rows_of, tmp_path):
     assert all(figure["value"] >= 1 for figures in rows.values() for figure in figures)
 
 
-def test_every_row_of_scale_runs(rows_of):
-    assert rows_of("scale", "--scale", 0.0001).keys() == SCALE_ROWS.keys()
+@pytest.fixture(scope="module")
+def shared_rig():
+    with rig(2) as it:
+        yield it
+
+
+@pytest.mark.parametrize("row", [row for row in SCALE_ROWS if row != "sleeps"])
+def test_a_row_of_scale_runs(row, shared_rig, monkeypatch):
+    monkeypatch.setattr(features, "rig", lambda slots: nullcontext(shared_rig))  # To save time.
+    figures = list(SCALE_ROWS[row](0.0001))
+    assert figures
+    assert all(0 <= figure.value < math.inf for figure in figures)
+
+
+def test_scale_runs_the_rows_that_are_named(rows_of):
+    ((figure,),) = rows_of("scale", "sleeps", "--scale", 0.0001).values()
+    assert 0 < figure["value"] <= 100
 
 
 def test_an_unknown_row_is_refused_with_the_choices():
