@@ -80,10 +80,12 @@ class Context:
         Takes what `Workflow.add` takes. It may need other tasks spawned here, and this task's
         ancestors. This task settles after all that it spawned.
         """
+        from dagexec.attempt.sealing import copied
         from dagexec.graph.draft import Draft
 
         self._draft = self._draft or Draft({}, self._host.brief.settings)
-        self._draft.add(task_id, {"call": call, **keys})
+        # Copied now, since a loop may refill one list for each task that it spawns.
+        self._draft.add(task_id, copied({"call": call, **keys}))
         return Handle(task_id)
 
     def _spawned(self) -> list[Task] | None:

@@ -20,8 +20,8 @@ def provider(function: F) -> F:
     """Register a function that makes the `T` it is annotated to return.
 
     Any task parameter annotated `T` receives that one object, as does a parameter of another
-    provider. When the process exits, the object's `close()` is called; or write the function as
-    a generator, annotated `Iterator[T]`, and clean up after its `yield`.
+    provider. When the process exits, the object's `close()` is called unless it is async; or
+    write the function as a generator, annotated `Iterator[T]`, and clean up after its `yield`.
     """
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"provider {function.__name__} must not be async")

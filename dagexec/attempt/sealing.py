@@ -97,9 +97,16 @@ def snapshot(tasks: list[Task]) -> list[Task]:
 
 def copied(value: Any) -> Any:
     """Copy plain containers at every depth. Any other object is shared."""
+    try:
+        return _copy(value)
+    except RecursionError:  # It contains itself, so it is shared too.
+        return value
+
+
+def _copy(value: Any) -> Any:
     if type(value) is dict:
-        return {key: copied(each) for key, each in value.items()}
-    return type(value)(map(copied, value)) if type(value) in (list, set, tuple) else value
+        return {key: _copy(each) for key, each in value.items()}
+    return type(value)(map(_copy, value)) if type(value) in (list, set, tuple) else value
 
 
 def _as_json(value: Any, annotation: Any) -> bytes | None:

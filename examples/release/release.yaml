@@ -24,7 +24,7 @@ tasks:
 
   test:
     needs: [build]
-    env: {PYTHONDONTWRITEBYTECODE: 1, PYTHONPATH: dist/build}
+    env: {PYTHONPATH: dist/build}
     run: python3 -m unittest discover --start-directory checks
 
   lint:
@@ -45,7 +45,7 @@ tasks:
       echo "to be or not to be" | python3 dist/live/wordcount
 
   docs:
-    env: {PYTHONDONTWRITEBYTECODE: 1, PYTHONPATH: src}
+    env: {PYTHONPATH: src}
     run: |
       mkdir -p dist/docs
       python3 -m pydoc wordcount > dist/docs/wordcount.txt

@@ -23,6 +23,8 @@ def only_in(mode):
 
 
 in_processes = on("local", "fleet")
+in_one_mode = only_in("eager")
+"""For slow tests of what happens inside an attempt, which the mode has no part in."""
 
 
 class Stage:

@@ -3,7 +3,7 @@
 import json
 import os
 
-from tests.behaviour.stage import SECRET, in_processes, values
+from tests.behaviour.stage import SECRET, in_one_mode, in_processes, values
 from tests.behaviour.tasks import broken, echo
 from tests.behaviour.tasks.printing import chatter, leak
 from tests.conftest import ROOT
@@ -52,6 +52,7 @@ def test_a_command_is_told_of_its_run_and_can_give_a_value(stage):
     assert found["argv"] == "$HOME; {params.folder}"
 
 
+@in_one_mode
 def test_a_command_that_goes_wrong_says_how(stage):
     flow = stage.flow(concurrency=2)
     commands = {
@@ -112,6 +113,7 @@ def test_env_and_cwd_apply_to_one_task_and_the_broker_is_not_inherited(stage, mo
     assert "COLOUR" not in os.environ
 
 
+@in_one_mode
 def test_a_secret_is_required_and_never_shown(stage, capsys):
     in_two_writes = 'printf "key ${API_KEY:0:5}"; sleep 0.05; echo "${API_KEY:5}" >&2; exit 1'
     flow = stage.flow(concurrency=1, defaults={"secrets": "API_KEY"})
@@ -130,6 +132,7 @@ def test_a_secret_is_required_and_never_shown(stage, capsys):
         assert printed(stage, result, "function", capsys) == "out ***\n"
 
 
+@in_one_mode
 def test_output_is_kept_whole_up_to_a_limit_and_beyond_it_the_cut_is_marked(stage, capsys):
     flow = stage.flow().then("pipe and a byte", run="head -c 65537 /dev/zero | tr '\\0' a")
     flood = "head -c 50000000 /dev/zero"

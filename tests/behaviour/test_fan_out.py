@@ -127,7 +127,7 @@ def test_spawned_tasks_use_siblings_and_ancestors_and_settle_before_their_parent
     result = stage.run(flow)
 
     found = values(result)
-    assert found["plan"] == "own"
+    assert (found["plan"], found["plan/a"], found["plan/b"]) == ("own", ["a"], ["b"])
     assert found["after"] == found["plan/gather"] == [[1, 2]] * 3
     assert (found["plan/each[1]"], found["plan/command"]) == (2, "plan/command")
     assert result["plan/each[1]"].wave == result["plan"].wave == 2

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.behaviour.stage import in_processes, values
+from tests.behaviour.stage import in_one_mode, in_processes, values
 from tests.behaviour.tasks import processes, step
 
 
@@ -21,6 +21,7 @@ def test_a_provider_makes_one_object_in_each_process(stage):
 
 
 @in_processes
+@in_one_mode
 def test_a_task_may_use_multiprocessing(stage):
     flow = stage.flow(concurrency=1)
     flow.add("squares", processes.squares_in_parallel, for_each=["fork", "spawn", "spawn"])

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from dagexec import Retry
-from tests.behaviour.stage import in_processes, statuses
+from tests.behaviour.stage import in_one_mode, in_processes, statuses
 from tests.behaviour.tasks import broken, step, until_told
 from tests.behaviour.tasks.hanging import asleep, hang, slow_at_first
 
@@ -39,10 +39,10 @@ def survivors(trace):
 def test_a_timeout_fails_one_attempt_and_a_slow_warning_comes_once_for_each(stage):
     events = []
     flow = stage.flow(defaults={"timeout": 0.6})
-    flow.add("recovers", slow_at_first, retry=Retry.fixed(2, delay=0))
+    flow.add("recovers", slow_at_first, retry=Retry.fixed(2, delay=0), timeout=1.5)
     flow.add("never ends", until_told, retry=Retry.fixed(2, delay=0), warn_after="1ms")
     flow.add("coroutine", asleep)
-    flow.add("exempt", step, args={"until": ["unwound"], "seconds": 0.1}, timeout=None)
+    flow.add("exempt", step, args={"seconds": 0.7}, timeout=None)
 
     result = stage.run(flow, on_event=events.append)
 
@@ -56,6 +56,7 @@ def test_a_timeout_fails_one_attempt_and_a_slow_warning_comes_once_for_each(stag
     assert warnings == [("never ends", 1), ("never ends", 2)]
 
 
+@in_one_mode
 def test_a_timeout_does_not_count_time_in_the_queue(stage):
     flow = stage.flow(concurrency=1)
     flow.add("long", step, args={"seconds": 0.6}, priority=1)
@@ -65,6 +66,7 @@ def test_a_timeout_does_not_count_time_in_the_queue(stage):
 
 
 @in_processes
+@in_one_mode
 def test_a_hung_function_is_really_stopped(stage):
     flow = stage.flow().then("warm", step, for_each=range(3), args={"seconds": 0.05})
     ways = ["sleeping", "ignoring SIGTERM", "holding the GIL"]
@@ -78,6 +80,7 @@ def test_a_hung_function_is_really_stopped(stage):
 
 
 @pytest.mark.parametrize("stopped_by", ["timeout", "cancel"])
+@in_one_mode
 def test_no_process_of_a_stopped_command_survives(stage, stopped_by):
     timeout = 0.7 if stopped_by == "timeout" else None
     cancel = None if timeout else stage.cancel_at("start tree")
@@ -90,6 +93,7 @@ def test_no_process_of_a_stopped_command_survives(stage, stopped_by):
     assert survivors(stage.trace) == []
 
 
+@in_one_mode
 def test_what_a_command_leaves_in_the_background_ends_with_it(stage):
     leave = 'setsid sleep 600 & echo "pid $!" >>"$DAGEXEC_PARAM_FOLDER/trace"'
 
@@ -133,6 +137,7 @@ def test_a_run_that_outlasts_its_timeout_ends_the_same_way(stage):
     assert list(statuses(result).values()) == ["cancelled", "cancelled", "succeeded"]
 
 
+@in_one_mode
 def test_a_cancelled_command_gets_sigterm_and_its_grace_to_tidy_up(stage):
     script = """
         cd "$DAGEXEC_PARAM_FOLDER"

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from dagexec import InvalidWorkflow
-from tests.behaviour.stage import in_processes, on, values
+from tests.behaviour.stage import in_one_mode, in_processes, on, values
 from tests.behaviour.tasks import echo, step, typed
 from tests.behaviour.tasks.plain import (
     ask,
@@ -71,6 +71,7 @@ def test_annotations_carry_what_json_lacks(stage):
 
 
 @on("local")
+@in_one_mode
 def test_an_ancestors_value_has_its_type_in_a_process_that_never_ran_the_ancestor(stage):
     flow = stage.flow(concurrency=1)
     flow.add("points", TYPED + "make_points")
@@ -132,6 +133,7 @@ def test_large_values_reach_functions_commands_and_the_caller(stage):
 
 
 @in_processes
+@in_one_mode
 def test_a_value_that_cannot_make_the_trip_fails_its_task_and_says_why(stage):
     causes = ["tuple", "set", "bytes", "datetime", "nan", "int", "Level", "object"]
     causes += ["contains itself", "surrogate", "16 MiB"]
@@ -221,6 +223,7 @@ def test_changing_the_callers_objects_after_the_start_changes_nothing(stage):
 
 
 @on("local")
+@in_one_mode
 def test_a_process_with_only_plain_values_does_not_pay_for_importing_pydantic(stage):
     flow = stage.flow({"scale": "2"}, concurrency=1)
     numbers = flow.add("numbers", echo, args={"value": [1, 2]})

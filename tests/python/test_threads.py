@@ -34,6 +34,13 @@ def test_any_object_is_passed_on_as_it_is():
     assert (result["pair"].value, result["each"].value) == ((lock, lock), [lock, float("inf")])
 
 
+def test_an_argument_may_contain_itself():
+    ring = []
+    ring.append(ring)
+
+    assert Workflow().then("a", echo, args={"value": ring}).run()["a"].value is ring
+
+
 def test_what_leaves_the_process_must_be_importable_and_json():
     with pytest.raises(InvalidWorkflow, match="a lambda cannot be sent"):
         Workflow().then("a", lambda: 1, env={"A": "1"}).run()

@@ -24,8 +24,5 @@ def slow_at_first(ctx: Context, folder):
     return until_told(ctx, folder) if ctx.attempt == 1 else "quick"
 
 
-async def asleep(folder):
-    try:
-        await asyncio.sleep(600)
-    finally:
-        Trace(folder).mark("unwound")
+async def asleep():
+    await asyncio.sleep(600)

@@ -16,6 +16,10 @@ def pipeline(ctx: Context):
     each = ctx.spawn("each", step, for_each=numbers)
     ctx.spawn("gather", look_around, inputs={"items": each})
     ctx.spawn("command", run='echo "\\"$DAGEXEC_TASK\\"" >"$DAGEXEC_OUTPUT"', needs=each)
+    batch = []
+    for name in "ab":
+        batch[:] = [name]
+        ctx.spawn(name, echo, args={"value": batch})
     return "own"
 
 
