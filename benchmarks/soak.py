@@ -12,6 +12,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from dagexec.errors import DagexecError
 from dagexec.testing.drill.brokers import durable_redis
 from dagexec.testing.drill.soak import Soak
 from dagexec.testing.drill.stage import Stage
@@ -42,6 +43,8 @@ def main() -> None:
             soak.require_flat_memory()
         except TimeoutError as error:
             broken.append(f"hung: {error}")
+        except DagexecError as error:
+            broken.append(str(error))
 
     for fault, times in sorted(soak.faults.items()):
         print(f"{times:5}  {fault}")

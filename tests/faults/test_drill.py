@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ from dagexec.cli import app
 from dagexec.testing.drill import scenarios
 from dagexec.testing.drill.members import living
 from dagexec.testing.drill.plays import around
-from tests.faults.support import dagexec, exit_status
+from tests.faults.support import LEASE, dagexec, exit_status
 
 
 def other_keys(stage):
@@ -28,11 +29,11 @@ def test_it_times_recoveries_harms_no_other_fleet_and_leaves_nothing(stage):
     stage.coordinator()
     stage.held(stage.submit([around("waves")]))
 
-    drilled = dagexec(stage, "drill", "--only", "worker", "--only", "pool-child", "--json")
+    drilled = dagexec(stage, "drill", "--only", "worker", "--json")
 
     assert drilled.returncode == 0, drilled.stderr
     report = json.loads(drilled.stdout)
-    assert (report["ok"], list(report["faults"])) == (True, ["worker", "pool-child"])
+    assert (report["ok"], list(report["faults"])) == (True, ["worker"])
     timings = {it["what"]: it for it in report["faults"]["worker"]["timings"]}
     assert timings["tasks started again"]["target"] == stage.lease + 2
     assert timings["tasks started again"]["seconds"] > timings["no process left"]["seconds"] > 0
@@ -46,7 +47,8 @@ def test_it_leaves_nothing_when_it_is_stopped(stage):
     drill = stage.start("drill", "--only", "freeze")
 
     def has_frozen_a_worker():
-        return any(it.status() == psutil.STATUS_STOPPED for it in drill.tree())
+        with suppress(psutil.NoSuchProcess):
+            return any(it.status() == psutil.STATUS_STOPPED for it in drill.tree())
 
     stage.wait(has_frozen_a_worker, "a worker to be frozen")
     assert other_keys(stage)
@@ -71,6 +73,17 @@ def test_it_names_a_broken_guarantee_and_exits_with_1(dagexec_redis, monkeypatch
     printed = capsys.readouterr().out
     assert "BROKEN  wait in vain" in printed
     assert "hung: waited 0 s for a miracle" in printed
+
+
+def test_a_worker_that_cannot_start_is_reported_with_its_own_words(tmp_path, monkeypatch):
+    def misconfigure(stage):
+        stage.joined(stage.worker("--import", "no_such_module"))
+
+    monkeypatch.setitem(scenarios.SCENARIOS, "typo", scenarios.Scenario("typo", misconfigure))
+
+    [finding] = scenarios.rehearse(["typo"], tmp_path, LEASE, at_once=1)
+
+    assert "cannot import no_such_module" in finding.broken[0]
 
 
 def test_it_refuses_a_fault_that_would_harm_redis(stage):

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from dagexec.errors import DagexecError
 from dagexec.testing.drill import coordinator_faults, redis_faults, worker_faults
 from dagexec.testing.drill.brokers import WatchedRedis, durable_redis
 from dagexec.testing.drill.members import Member
@@ -106,6 +107,8 @@ def rehearse(
                     scenario.play(stage)
                 except (TimeoutError, subprocess.TimeoutExpired) as error:
                     stage.finding.broken.append(f"hung: {error}")
+                except DagexecError as error:
+                    stage.finding.broken.append(str(error))
             return stage.finding
 
     with ThreadPoolExecutor(at_once) as threads:

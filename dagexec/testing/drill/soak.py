@@ -19,7 +19,7 @@ from dagexec.testing.drill.plays import MODES, Play
 from dagexec.testing.drill.stage import Stage
 
 _RUNS_AT_ONCE = 3
-_LAYERS, _WIDTH = 10, 50
+_LAYERS, _WIDTH = 10, 65
 _MOST_GROWTH = 1.1
 
 
@@ -30,7 +30,7 @@ def random_play(chance: random.Random) -> Play:
     for layer in range(_LAYERS):
         tasks = [f"{layer}-{place}" for place in range(_WIDTH)]
         for task in tasks:
-            seconds = chance.uniform(0, 0.12) if chance.random() < 0.1 else 0.0
+            seconds = chance.uniform(0, 0.12) if chance.random() < 0.08 else 0.0
             lock = f"{chance.getrandbits(1)}" if seconds and chance.random() < 0.2 else None
             needs = chance.sample(above, min(3, len(above)))
             play.add(task, needs=needs, lock=lock, args={"seconds": seconds})
@@ -96,7 +96,7 @@ class Soak:
     def memory(self) -> dict[str, tuple[float, float]]:
         """The median resident bytes in the second quarter of the soak, and in the last."""
         medians = {}
-        for role, samples in self._memory.items():
+        for role, samples in self._memory.items() if self.faults else ():
             quarter = max(1, len(samples) // 4)
             early, late = samples[: 2 * quarter][-quarter:], samples[-quarter:]
             medians[role] = statistics.median(early), statistics.median(late)

@@ -32,6 +32,7 @@ from dagexec.testing.waiting import wait_until
 
 T = TypeVar("T")
 
+_SERVICES = ("worker", "coordinator")
 _DYING_SECONDS = 1.0
 """For how long after a kill a worker's other processes may still start tasks."""
 
@@ -166,7 +167,12 @@ class Stage:
 
     def processes(self, starts: Iterable[Effect]) -> list[psutil.Process]:
         """The processes of attempts that are running."""
-        found = [psutil.Process(pid) for start in starts for pid in start.pids]
+        found = []
+        for start in starts:
+            try:
+                found += map(psutil.Process, start.pids)
+            except psutil.NoSuchProcess:
+                self.finding.broken.append(f"a process of {start.task} died before the fault")
         self._watched += found
         return found
 
@@ -179,10 +185,16 @@ class Stage:
         strike.ended = time.monotonic() + _DYING_SECONDS
 
     def wait(self, condition: Callable[[], T | None], what: str) -> T:
-        """`wait_until`, through outages of Redis. A `TimeoutError` means that something hung."""
+        """`wait_until`, through outages of Redis. A `TimeoutError` means that something hung.
+
+        Raises a `DagexecError` with its log if a worker or coordinator has exited with an error.
+        """
 
         def look() -> T | None:
             self.pause(0)
+            for member in self.members:
+                if member.name.startswith(_SERVICES) and (member.process.poll() or 0) > 0:
+                    self.fleet.expect_alive(member.process)
             with suppress(StoreUnavailable):
                 return condition()
             return None
