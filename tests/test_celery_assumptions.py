@@ -127,7 +127,8 @@ def test_the_callback_is_sent_once_after_every_member_even_one_that_was_killed(l
     app, requests = make_app(link), []
     with app.connection_for_read() as connection:
         while message := connection.default_channel.basic_get(link.key("messages", "default")):
-            requests.append(Context(**message.headers, **message.decode()[2]))
+            fields = message.headers | message.decode()[2]
+            requests.append(Context(fields, delivery_info=message.delivery_info))
             message.ack()
     done, killed = requests
     app.backend.mark_as_done(done.id, None, request=done)
@@ -194,6 +195,13 @@ def test_an_idle_connection_that_redis_closed_is_noticed_without_sending(link):
     link.call("CLIENT", "KILL", "ID", number)
     with pytest.raises(redis.ConnectionError):
         wait_until(connection.can_read, "the connection to end", timeout=10)
+
+
+def test_a_sentinel_pool_tells_where_the_master_is_and_its_connections_ask_on_connect():
+    pool = Address(f"redis+sentinel://127.0.0.1:{free_port()}/main").pool()
+    for ask in (pool.get_master_address, pool.make_connection().connect):
+        with pytest.raises(redis.sentinel.MasterNotFoundError):
+            ask()
 
 
 def test_redis_py_does_not_try_again_by_itself(monkeypatch):
