@@ -27,7 +27,7 @@ def reserve_stdout() -> None:
         kept = os.dup(sys.stdout.fileno())
         _reserved = os.fdopen(kept, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        sys.stdout = sys.stderr
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
 def results() -> TextIO:
