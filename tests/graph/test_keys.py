@@ -50,6 +50,14 @@ def test_a_tasks_own_option_beats_the_default_and_null_switches_it_off(keys, tim
     assert task_of(f"run: x, {keys}", "defaults: {timeout: 1m}").recipe.timeout == timeout
 
 
+def test_a_tasks_env_and_secrets_add_to_the_defaults_unless_null():
+    defaults = "defaults: {env: {A: 1, B: 1}, secrets: KEY}"
+    own = task_of("run: x, env: {B: 2, C: 2}, secrets: TOKEN", defaults).recipe
+    assert (own.env, set(own.secrets)) == ({"A": "1", "B": "2", "C": "2"}, {"KEY", "TOKEN"})
+    cleared = task_of("run: x, env: null, secrets: null", defaults).recipe
+    assert (cleared.env, cleared.secrets) == ({}, ())
+
+
 @pytest.mark.parametrize("text", ["off", "no", "on", "010", "1.10", "true", "1e3", "12:30", "0x1F"])
 def test_names_and_commands_stay_as_typed(text):
     graph = graph_of(f"""
