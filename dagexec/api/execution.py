@@ -147,4 +147,4 @@ def _run_here(
         brief, scheduler, crew, ledger, tenure, observer, controls, consults=info.consults
     )
     run.run(*first)
-    return RunResult(info, scheduler.state, ledger.values, tuple(run.abandoned))
+    return RunResult(info, scheduler.state, ledger.values, tuple(run.threads.abandoned))

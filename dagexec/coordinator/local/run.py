@@ -18,13 +18,14 @@ from msgspec import Struct
 from dagexec.attempt.host import Brief
 from dagexec.attempt.inquiry import Inquiry, StateInquiry
 from dagexec.attempt.sealing import SealedInquiry
-from dagexec.backend.desk import Reason, must_stop, overrule
+from dagexec.backend.desk import Reason, must_stop
 from dagexec.backend.threads import ThreadSlot, start_thread
 from dagexec.coordinator.controls import Controls
 from dagexec.coordinator.local.board import Board
 from dagexec.coordinator.local.ledger import Ledger
 from dagexec.coordinator.local.seat import Seat
 from dagexec.coordinator.local.tenure import Tenure
+from dagexec.coordinator.local.thread_watch import ThreadWatch
 from dagexec.coordinator.observer import Observer
 from dagexec.schedule import events
 from dagexec.schedule.commands import Order
@@ -63,11 +64,10 @@ class LocalRun:
         consults: bool,
     ) -> None:
         self.inquiry = StateInquiry(self._held_state, ledger.values)
-        self.abandoned: list[str] = []
-        """Tasks whose threads were told to stop and had not by the end of their grace."""
         self._brief, self._crew, self._ledger, self._tenure = brief, crew, ledger, tenure
         self._observer = observer
         self._board = Board(scheduler, ledger, observer, controls, tenure.locks, consults=consults)
+        self.threads = ThreadWatch(self._board, observer)
         self._state = scheduler.state
         self._worker = f"{socket.gethostname()}:{os.getpid()}"
         self._lock = threading.Lock()
@@ -168,12 +168,7 @@ class LocalRun:
         self._free_seats.append(seat)
         if self._has_returned:
             self._let_go()
-        elif (
-            self._state.ending
-            or self._failure
-            or self._board.locks
-            or self._board.scheduler.next_due
-        ):
+        elif self._state.ending or self._failure or self._patience() < _WATCH_SECONDS:
             self._alarm.put(None)
 
     def _new_seat(self) -> Seat:
@@ -212,54 +207,20 @@ class LocalRun:
             if request := self._ledger.check_in(self._state):
                 board.apply(request)
             for seat in self._seats:
-                if seat.thread is not None and not seat.is_abandoned:
-                    self._watch_thread(seat, seat.thread)
+                self.threads.look_at(seat)
             self._observer.watch(self._state, now)
             self._act()
-            if self.abandoned and self._is_stuck():
-                cause = f"{', '.join(self.abandoned)} did not stop"
-                board.apply(events.StopRequested("timed_out", force=True, cause=cause))
+            if self.threads.abandoned:
+                self.threads.give_up_if_stuck(self._busy_seats())
                 self._act()
         finally:
             self._lock.release()
 
-    def _watch_thread(self, seat: Seat, thread: ThreadSlot) -> None:
-        order, now = thread.order, time.monotonic()
-        if order is None:
-            return
-        if thread.told is not order:
-            timeout = order.recipe.timeout
-            is_late = timeout is not None and now - thread.since >= timeout
-            if reason := self.reason_to_stop(order) or ("timeout" if is_late else None):
-                thread.tell(order, reason)
-        elif now - thread.told_at >= order.recipe.grace:
-            started = time.time() - (now - thread.since)
-            outcome = events.Outcome(order.task, order.attempt, started, time.time())
-            overrule(outcome, order, thread.reason)
-            if outcome.ending == "done":
-                outcome.ending = "final"  # A retry would run beside it.
-            seat.is_abandoned = True
-            self.abandoned.append(order.id)
-            message = f"task {order.id} has not stopped, and a thread cannot be killed"
-            self._observer.warn("slow", message, self._state.nodes[order.task])
-            self._board.record(seat.name, Report([outcome]))
-
-    def _is_stuck(self) -> bool:
-        """Whether all that is left waits for a slot or a lock of an abandoned thread."""
-        lost = sum(seat.is_abandoned for seat in self._seats)
-        if not lost or lost < self._lanes or self._state.ending is not None:
-            return False
-        return self._board.has_ready or self._board.scheduler.next_due in (
-            None,
-            self._state.deadline,
-        )
+    def _busy_seats(self) -> list[Seat]:
+        return [seat for seat in self._seats if seat not in self._free_seats]
 
     def _wind_up(self) -> None:
-        def is_busy(seat: Seat) -> bool:
-            is_on_thread = seat.thread is not None and seat.thread.order is not None
-            return not is_on_thread and seat not in self._free_seats and seat.process is not None
-
-        while any(map(is_busy, self._seats)):
+        while any(seat.is_on_a_process for seat in self._busy_seats()):
             with suppress(Empty):
                 self._alarm.get(timeout=_WATCH_SECONDS)
         closers = [threading.Thread(target=it.process.close) for it in self._seats if it.process]

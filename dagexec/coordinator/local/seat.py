@@ -32,6 +32,11 @@ class Seat:
         self._open_slot = open_slot
         self._brief: Brief | None = None
 
+    @property
+    def is_on_a_process(self) -> bool:
+        """Whether what it is running, if anything, can be killed and so waited for."""
+        return self.process is not None and (self.thread is None or self.thread.order is None)
+
     def perform(self, brief: Brief, orders: list[Order], desk: Desk) -> Report:
         first = orders[0]
         if self.thread is not None:
