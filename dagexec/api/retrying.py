@@ -1,6 +1,6 @@
-"""`retry RUN`: taking up a run that has ended, or whose coordinator died."""
+"""Taking up a run that has ended, or whose coordinator died: to retry it, or to cancel it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from dagexec.coordinator.controls import Controls
 from dagexec.coordinator.local.tenure import Tenure
 from dagexec.coordinator.observer import Hooks, Observer
 from dagexec.errors import UsageError
-from dagexec.schedule.events import Begun, Event, Reopened, Restarted
+from dagexec.schedule.events import Begun, Event, Reopened, Restarted, StopRequested
 from dagexec.schedule.reopening import cleanups_that_ran
 from dagexec.schedule.state import RunState
 from dagexec.store.replica import Replica
@@ -63,11 +63,32 @@ def carry_out(
 ) -> RunResult:
     """Retry a run with this process as its coordinator."""
     if store.is_fleet is False:
-        return _on_this_machine(store, run, request, hooks, controls)
+        return _on_this_machine(store, run, request.as_event, request.concurrency, hooks, controls)
+    return _on_fleet(store, run, partial(hand_over, store, run, request), hooks, controls)
+
+
+def finish_cancelling(
+    store: "RedisStore | SqliteStore", run: str, force: bool, hooks: Hooks, controls: Controls
+) -> RunResult:
+    """Coordinate a cancelled run that nobody else does, so that its cleanups run and it ends."""
+    if store.is_fleet is False:
+        stop = StopRequested("cancelled", force=force)
+        return _on_this_machine(store, run, lambda _: stop, None, hooks, controls)
+
+    def free_it(_: str) -> None:
+        for coordinator in store.presence.census().silent_coordinators:
+            store.presence.remove_coordinator(coordinator, is_leaving=False)
+
+    return _on_fleet(store, run, free_it, hooks, controls)
+
+
+def _on_fleet(
+    store: "RedisStore", run: str, prepare: Callable[[str], None], hooks: Hooks, controls: Controls
+) -> RunResult:
     from dagexec.coordinator.fleet.driving import drive
 
     def start(coordinator: "Coordinator") -> None:
-        hand_over(store, run, request, coordinator.id)
+        prepare(coordinator.id)
         coordinator.adopt([run])
 
     state = drive(store, start, Observer(run, hooks), controls)
@@ -75,7 +96,12 @@ def carry_out(
 
 
 def _on_this_machine(
-    store: "SqliteStore", run: str, request: Request, hooks: Hooks, controls: Controls
+    store: "SqliteStore",
+    run: str,
+    event_for: Callable[[RunState], Event],
+    slots: int | None,
+    hooks: Hooks,
+    controls: Controls,
 ) -> RunResult:
     tenure = Tenure(run, store)
     tenure.begin()
@@ -83,10 +109,10 @@ def _on_this_machine(
         replica = Replica(store, run).caught_up()
         scheduler, state = replica.scheduler, replica.scheduler.state
         first: list[Event] = [] if state.ending else [Begun(), Restarted()]
-        first.append(request.as_event(state))
+        first.append(event_for(state))
         store.take_stop_request(run)
         store.update(run, "running", None, state.total, state.total - state.unsettled)
-        slots = request.concurrency or state.concurrency
+        slots = slots or state.concurrency
         return execution.carry_on_here(
             store,
             store.info(run),

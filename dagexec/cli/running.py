@@ -3,8 +3,8 @@
 import signal
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from math import inf
 from typing import TYPE_CHECKING, Annotated
 
@@ -137,16 +137,21 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Ask a run to stop. Its cleanups still run."""
+    from dagexec.api.retrying import finish_cancelling
+    from dagexec.cli.progress import showing_progress
+
     client = options.client()
     handle = client.get(run)
     before = handle.info()
     handle.cancel(force=force)
     if before.finished is not None:
         say(f"run {handle.id} had ended already: {before.status}")
-    elif before.is_live:
+    elif before.is_live or client._has_service():
         say(f"cancelling run {handle.id}")
     else:
-        say(f"run {handle.id} will be cancelled once a coordinator takes it up")
+        say(f"run {handle.id} has no coordinator, so this command sees it to its end")
+        with _stoppable() as controls, showing_progress(sys.stderr, client._store) as hooks:
+            finish_cancelling(client._store, handle.id, force, hooks, controls)
     if as_json:
         print_json({"run": handle.id, "status": handle.status()})
 
@@ -154,6 +159,12 @@ def cancel(
 def _coordinate(
     client: "Client", action: Callable[["Hooks", "Controls"], "RunResult"], as_json: bool
 ) -> None:
+    with _stoppable() as controls:
+        _follow(client, lambda hooks: action(hooks, controls), as_json, time.monotonic())
+
+
+@contextmanager
+def _stoppable() -> Iterator["Controls"]:
     from dagexec.coordinator.controls import Controls
 
     controls = Controls()
@@ -161,7 +172,7 @@ def _coordinate(
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         stops.append(signal.SIGHUP)
     with controls.handling(*stops):
-        _follow(client, lambda hooks: action(hooks, controls), as_json, time.monotonic())
+        yield controls
 
 
 def _follow(

@@ -22,6 +22,7 @@ from dagexec.graph.tasks import Recipe, Settings, Task
 S = TypeVar("S", Recipe, Settings)
 
 _BODY_KEYS = frozenset(BodyModel.model_fields)
+_NAME_FAULTS = 200  # No more are looked for, since the hint for each is a search.
 _PLAIN_KEYS = frozenset({"needs", "args"})
 _OFF_IS_NONE = frozenset({"warn_after", "stall_timeout"})
 
@@ -83,6 +84,10 @@ class Draft:
         if args := body.get("args"):
             task.args = {name: literal(value) for name, value in args.items()}
         items = body.get("for_each")
+        if type(items) is list and len(items) >= self.settings.max_tasks:
+            message = f"{len(items):,} items do not fit in max_tasks, {self.settings.max_tasks:,}"
+            self.faults.append(Fault(message, (*path, "for_each")))
+            items = []
         task.for_each = [literal(item) for item in items] if type(items) is list else items
         self.faults += [Fault(message, (*path, key)) for key, message in _conflicts(task, options)]
         if task.inputs or isinstance(items, str):
@@ -117,7 +122,7 @@ class Draft:
         faults += _name_faults(settings, settings, ())
         named = {id(task.recipe) for task in self._first_users if _has_names(task.recipe)}
         for task in self.tasks if named else ():
-            if id(task.recipe) in named:
+            if id(task.recipe) in named and len(faults) < _NAME_FAULTS:
                 faults += _name_faults(task.recipe, settings, ("tasks", task.id), task.for_each)
         if check is not None:
             faults += check(graph)

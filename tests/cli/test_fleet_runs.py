@@ -71,3 +71,10 @@ def test_the_broker_may_be_named_before_the_command(user, shared_fleet):
         f"--broker {fleet.broker} workers", env={"DAGEXEC_NAMESPACE": fleet.namespace}
     )
     assert re.search(r"up +\d/2 +default +v7", listed.stdout)
+
+
+def test_a_submitted_run_is_cancelled_although_no_coordinator_is_alive(user, fleet):
+    user.write("flow.yaml", "tasks: {a: {run: touch ran}}")
+    user.run("submit flow.yaml", env=fleet.env)
+    assert '"status":"cancelled"' in user.run("cancel last --json", env=fleet.env).stdout
+    assert fleet.client.size() == 0

@@ -67,3 +67,9 @@ def test_an_unreachable_broker_exits_with_3_and_keeps_its_password(user, is_list
             assert place in json.loads(done.stdout)["error"]
             assert PASSWORD not in done.stdout + done.stderr
     assert not user.has("ran")
+
+
+def test_a_folder_whose_name_is_not_utf8_is_named(user):
+    (user.folder / "d\udce9").mkdir()
+    user.write("d\udce9/flow.yaml", "tasks: {a: {run: 'true'}}")
+    assert "is not UTF-8" in user.run("run d\udce9/flow.yaml", status=2).stderr

@@ -64,3 +64,12 @@ def test_ctrl_c_stops_a_module_that_hangs_on_import(user):
     user.wait_for("importing")
     os.killpg(process.pid, SIGINT)
     user.finish(process, status=130)
+
+
+def test_cancelling_a_killed_run_ends_it_and_runs_its_cleanup(user, running):
+    running.send_signal(SIGKILL)
+    running.wait()
+    wait_until(lambda: user.json("status")["runs"][0]["status"] == "interrupted")
+    user.write("tidy")
+    assert user.json("cancel last")["status"] == "cancelled"
+    assert statuses(user.run("status last --json")) == ["cancelled", "cancelled", "succeeded"]

@@ -129,3 +129,9 @@ def test_a_chain_of_100_000_is_valid_and_as_a_ring_is_one_short_fault():
     with pytest.raises(InvalidWorkflow, match=r"cycle: t0 -> t99999 .* \(99,975 more\)") as refusal:
         chain(["t99999"])
     assert len(str(refusal.value)) < 500
+
+
+def test_a_literal_fan_out_must_fit_in_max_tasks():
+    text = "max_tasks: 3\ntasks:\n  a: {run: x, for_each: [1, 2%s]}"
+    assert graph_of(text % "").tasks[0].for_each == [b"1", b"2"]
+    assert "3 items do not fit in max_tasks" in fault_of(text % ", 3")
