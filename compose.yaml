@@ -25,7 +25,7 @@ x-member: &member
     redis: {condition: service_healthy}
   healthcheck:
     # Healthy while the fleet lists a member on this host.
-    test: ["CMD-SHELL", 'dagexec workers --json | grep -qF "\"$$HOSTNAME:"']
+    test: ["CMD-SHELL", 'dagexec workers --json | grep -qF "\"name\":\"$$(uname -n):"']
     interval: 20s
     timeout: 15s
     start_period: 30s

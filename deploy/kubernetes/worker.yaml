@@ -35,6 +35,6 @@ spec:
           # Not a liveness probe: an outage of Redis must not restart the fleet.
           readinessProbe:
             exec:
-              command: [sh, -c, 'dagexec workers --json | grep -qF "\"$HOSTNAME:"']
+              command: [sh, -c, 'dagexec workers --json | grep -qF "\"name\":\"$(uname -n):"']
             periodSeconds: 20
             timeoutSeconds: 15

@@ -21,6 +21,7 @@ default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 [engine]
 runtime = "runc"
 events_logger = "file"
+exit_command_delay = 10
 tmp_dir = "{folder}/engine"
 [network]
 network_backend = "netavark"

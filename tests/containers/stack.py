@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import docker
 import httpx
@@ -20,6 +21,8 @@ class Stack:
         # From a copy, which has no .env of the developer's and cannot change between two builds.
         self._folder = folder / "checkout"
         shutil.copytree(ROOT, self._folder, ignore=_NOT_COPIED)
+        with (self._folder / "workers/tasks.py").open("a") as tasks:
+            tasks.write(Path(__file__).with_name("gate.py").read_text())
         self._project = f"dagexec-test-{os.urandom(4).hex()}"
         port, token = free_port(), os.urandom(16).hex()
         self._env = {
@@ -56,6 +59,9 @@ class Stack:
         labels += [f"com.docker.compose.service={service}"] if service else []
         return self.engine.containers.list(filters={"label": labels})
 
+    def get(self, path):
+        return self.http.get(path).raise_for_status().json()
+
     def dagexec(self, *arguments):
         """What a command prints with --json, run in the dashboard's container."""
         [dashboard] = self.containers("dashboard")
@@ -65,10 +71,22 @@ class Stack:
 
     def wait_for_members(self, *, workers, coordinators):
         def have_joined():
-            fleet = self.dagexec("workers")
+            try:
+                fleet = self.get("/api/fleet")
+            except httpx.TransportError:
+                return False
             return (len(fleet["workers"]), len(fleet["coordinators"])) == (workers, coordinators)
 
-        wait_until(have_joined, f"{workers} workers and {coordinators} coordinators", 120)
+        try:
+            wait_until(have_joined, f"{workers} workers and {coordinators} coordinators", 120)
+        except TimeoutError as error:
+            error.add_note(self.compose("logs", "--no-color", "--tail=20"))
+            raise
+
+    def open_gate(self, run):
+        [redis] = self.containers("redis")
+        command = f"REDISCLI_AUTH=$(cat /secrets/password) redis-cli -e set gate:{run} open"
+        assert redis.exec_run(["sh", "-c", command]).exit_code == 0
 
     def close(self):
         self.http.close()

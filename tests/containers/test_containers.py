@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,15 @@ from tests.containers.stack import Stack
 pytestmark = pytest.mark.timeout(900)
 
 PRIMES_BELOW_1000 = 168
+
+GATES = [f"gate[{part}]" for part in range(4)]
+GATED = """
+tasks:
+  split: {call: "workers.tasks:split", args: {limit: 1000, parts: 4}}
+  gate: {call: "workers.tasks:wait_at_gate", for_each: split}
+  count: {call: "workers.tasks:count_primes", for_each: gate, args: {pause: 0}}
+  total: {call: "workers.tasks:total", inputs: {counts: count}}
+"""
 
 USERS_TEST = """
 from dagexec.store.redis.store import RedisStore
@@ -42,6 +52,7 @@ def engine():
 def running_stack(engine, tmp_path_factory):
     with closing(Stack(engine, tmp_path_factory.mktemp("stack"))) as stack:
         stack.compose("up", "--detach", "--build")
+        stack.wait_for_members(workers=2, coordinators=2)
         yield stack
 
 
@@ -51,21 +62,20 @@ def stack(running_stack):
     return running_stack
 
 
-def start_primes(stack, *, pause):
-    """Returns once every slot of both workers is counting, with the run's id."""
-    params = ["-p", "limit=1000", "-p", "parts=4", "-p", f"pause={pause}"]
-    run = stack.dagexec("submit", "workers/primes.yaml", *params)["run"]
+def start_gated_run(stack):
+    """Returns the run's id, once every slot of both workers waits at its gate."""
+    run = stack.http.post("/api/runs", content=GATED).raise_for_status().json()["run"]
 
-    def all_count():
-        tasks = stack.http.get(f"/api/runs/{run}/report").json()["tasks"]
-        return all(tasks.get(f"count[{part}]", {}).get("status") == "running" for part in range(4))
+    def all_wait():
+        tasks = stack.get(f"/api/runs/{run}/report")["tasks"]
+        return all(tasks.get(gate, {}).get("status") == "running" for gate in GATES)
 
-    wait_until(all_count, "all four parts to start")
+    wait_until(all_wait, "all four parts to start")
     return run
 
 
-def hosts_that_counted(report):
-    return [report["tasks"][f"count[{part}]"]["worker"].partition(":")[0] for part in range(4)]
+def hosts_at_the_gates(report):
+    return sorted(report["tasks"][gate]["worker"].partition(":")[0] for gate in GATES)
 
 
 def host_of(container):
@@ -117,33 +127,37 @@ def test_the_dashboard_is_served_and_its_api_needs_a_token(stack):
 
 def test_a_run_outlives_a_killed_worker_container(stack):
     victim, survivor = stack.containers("worker")
-    run = start_primes(stack, pause=5)
+    run = start_gated_run(stack)
     victim.kill()
+    victim.wait()
+    stack.open_gate(run)
     report = stack.dagexec("wait", run)
     victim.start()
     assert report["status"] == "succeeded"
     assert report["tasks"]["total"]["value"] == PRIMES_BELOW_1000
-    assert hosts_that_counted(report) == [host_of(survivor)] * 4
+    assert hosts_at_the_gates(report) == [host_of(survivor)] * 4
 
 
 def test_a_stopped_worker_container_first_finishes_its_tasks(stack):
     leaving, staying = stack.containers("worker")
-    run = start_primes(stack, pause=4)
-    leaving.stop(timeout=60)
-    leaving.reload()
+    run = start_gated_run(stack)
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(leaving.stop, timeout=120)
+        wait_until(lambda: any(it["draining"] for it in stack.get("/api/fleet")["workers"]))
+        stack.open_gate(run)
+        stopping.result()
+    status = leaving.wait()["StatusCode"]
     report = stack.dagexec("wait", run)
-    status = leaving.attrs["State"]["ExitCode"]
     leaving.start()
     assert (status, report["status"]) == (0, "succeeded")
-    assert sorted(hosts_that_counted(report)) == sorted([host_of(leaving), host_of(staying)] * 2)
+    assert hosts_at_the_gates(report) == sorted([host_of(leaving), host_of(staying)] * 2)
 
 
 def test_runs_outlive_the_containers(stack):
     run = stack.dagexec("run", "workers/primes.yaml", "-p", "limit=1000", "-p", "pause=0")["run"]
     stack.compose("down")
-    stack.compose("up", "--detach", "dashboard")
-    assert stack.dagexec("status", run)["tasks"]["total"]["value"] == PRIMES_BELOW_1000
     stack.compose("up", "--detach")
+    assert stack.dagexec("status", run)["tasks"]["total"]["value"] == PRIMES_BELOW_1000
 
 
 @pytest.mark.parametrize("has_image", [True, False])
