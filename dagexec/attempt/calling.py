@@ -8,10 +8,10 @@ from dagexec.attempt import providers, values
 from dagexec.attempt.context import Context
 from dagexec.attempt.host import Host
 from dagexec.attempt.problems import Problem
-from dagexec.attempt.signatures import Signature
+from dagexec.attempt.signatures import Signature, signature_of
 from dagexec.graph.refs import Held, Ref
 from dagexec.graph.tasks import Function, Task
-from dagexec.schedule.commands import Order
+from dagexec.schedule.commands import Maker, Order
 
 
 def call(
@@ -58,7 +58,11 @@ def _bind(
             else:
                 arguments[name] = values.decode(ref or b"null", annotation)
         for name, ref in (order.inputs or {}).items():
-            arguments[name] = _input(ref, annotations.get(name, Any), host)
+            annotation = annotations.get(name, Any)
+            if annotation is Any and order.makers:
+                arguments[name] = _as_made(ref, order.makers[name], host)
+            else:
+                arguments[name] = _input(ref, annotation, host)
         for name in params.keys() & annotations.keys() - arguments.keys() if params else ():
             if name not in signature.contexts:
                 arguments[name] = values.convert_param(params[name], annotations[name])
@@ -81,6 +85,28 @@ def _input(ref: Ref, annotation: Any, host: Host) -> Any:
         )
     loaded = values.load(ref, host.inquiry.values)
     return loaded.value if isinstance(loaded, Held) else values.decode(loaded, annotation)
+
+
+def _as_made(ref: Ref, maker: Maker, host: Host) -> Any:
+    """An input as the type that its source returned, so that bytes do not arrive as text."""
+    refs = ref if maker.form == "values" else [ref]
+    returns = {call: _return_type(call, host) for call in set(maker.calls)}
+    if all(annotation is Any for annotation in returns.values()):
+        return _input(ref, Any, host)
+    made = []
+    for each, call in zip(refs, maker.calls, strict=True):
+        annotation = (
+            values.element_type(returns[call]) if maker.form == "element" else returns[call]
+        )
+        made.append(values.read_as_returned(each, annotation, host.inquiry.values))
+    return made if maker.form == "values" else made[0]
+
+
+def _return_type(call: str | None, host: Host) -> Any:
+    try:
+        return signature_of(host.function(call)).returns if call else Any
+    except Exception:  # This worker does not have it.
+        return Any
 
 
 def _has_unwelcome_none(ref: Ref, annotation: Any) -> bool:

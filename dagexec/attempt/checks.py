@@ -1,6 +1,6 @@
 """Faults that show once a graph's functions are imported: signatures, and types that cannot fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import NoneType
 from typing import Any, get_args, get_origin
 
@@ -13,7 +13,6 @@ from dagexec.graph.suggest import did_you_mean
 from dagexec.graph.tasks import Task
 
 _SCALARS = (str, bytes, bool, int, float, NoneType)
-_COLLECTIONS = (list, tuple, set, frozenset, Sequence)
 
 
 def function_faults(
@@ -104,7 +103,9 @@ class _Checker:
         if name in (task.args or ()):
             literals = [(task.args or {})[name]]
         elif isinstance(task.for_each, str):
-            return _conflict(task.for_each, _element(self._value_type(task.for_each)), annotation)
+            return _conflict(
+                task.for_each, values.element_type(self._value_type(task.for_each)), annotation
+            )
         else:
             literals = task.for_each or []
         try:
@@ -140,11 +141,11 @@ def _may_fit(given: Any, wanted: Any) -> bool:
 
 def _one_may_fit(given: Any, wanted: Any) -> bool:
     source, target = get_origin(given) or given, get_origin(wanted) or wanted
-    if source in _COLLECTIONS and target in _COLLECTIONS:
-        return _may_fit(_element(given), _element(wanted))
+    if source in values.COLLECTIONS and target in values.COLLECTIONS:
+        return _may_fit(values.element_type(given), values.element_type(wanted))
     if source is dict and target is dict:
         return _may_fit((get_args(given) or [Any])[-1], (get_args(wanted) or [Any])[-1])
-    known = (*_SCALARS, *_COLLECTIONS, dict)
+    known = (*_SCALARS, *values.COLLECTIONS, dict)
     if source in known and target in known:
         return issubclass(source, target) or (source is int and target is float)
     if _is_record(source) != _is_record(target):
@@ -155,8 +156,3 @@ def _one_may_fit(given: Any, wanted: Any) -> bool:
 
 def _is_record(kind: Any) -> bool:
     return hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__pydantic_fields__")
-
-
-def _element(collection: Any) -> Any:
-    arguments = [each for each in get_args(collection) if each is not ...]
-    return arguments[0] if get_origin(collection) in _COLLECTIONS and len(arguments) == 1 else Any

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dagexec.attempt import values
 from dagexec.attempt.functions import loaded_function
 from dagexec.attempt.signatures import signature_of
-from dagexec.graph.refs import Ref
+from dagexec.graph.refs import Held, Ref
 from dagexec.schedule.events import TaskError
 from dagexec.schedule.families import item_of
 from dagexec.schedule.state import Node, RunState, TaskStatus
@@ -171,14 +171,8 @@ def moment(seconds: float | None) -> datetime | None:
 def _read_value(facts: Facts, fetch: values.Fetch) -> Any:
     if facts.value is None:
         return None
-    loaded = values.load(facts.value, fetch)
-    if type(loaded) is not bytes:
-        return values.as_object(loaded)
     # A name comes from the store, so reading a value must never import it.
     function = loaded_function(facts.call) if type(facts.call) is str else facts.call
-    returns = signature_of(function).returns if function else Any
-    try:
-        is_fan_out = type(facts.value) is list and returns is not Any
-        return values.decode(loaded, list[returns | None] if is_fan_out else returns)  # type: ignore[valid-type]
-    except Exception:  # The function has changed since, or its annotation is wrong.
-        return values.decode(loaded)
+    is_json = type(facts.value) is not Held
+    returns = signature_of(function).returns if function and is_json else Any
+    return values.read_as_returned(facts.value, returns, fetch)

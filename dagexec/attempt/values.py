@@ -33,6 +33,7 @@ T = TypeVar("T")
 Fetch: TypeAlias = Callable[[list[int]], list[bytes]]
 """Reads stored values by task index."""
 
+COLLECTIONS = (list, tuple, set, frozenset, Sequence)
 _ANYTHING = (Any, object)
 _SCALARS = (str, int, bool, NoneType, Handle)
 """Exactly these: a member of an `IntEnum`, say, would come back as a bare number."""
@@ -110,6 +111,17 @@ def load(ref: Ref, fetch: Fetch) -> bytes | Held:
     return _assemble(ref, dict(zip(wanted, fetch(wanted), strict=True)) if wanted else {})
 
 
+def read_as_returned(ref: Ref, returns: Any, fetch: Fetch) -> Any:
+    """A task's value, or a fan-out's list of them, as the type that its function returns."""
+    loaded = load(ref, fetch)
+    if type(loaded) is not bytes or returns is Any:
+        return as_object(loaded)
+    try:
+        return decode(loaded, list[returns | None] if type(ref) is list else returns)  # type: ignore[valid-type]
+    except Exception:  # The function has changed since, or its annotation is wrong.
+        return decode(loaded)
+
+
 def as_object(loaded: bytes | Held) -> Any:
     return loaded.value if isinstance(loaded, Held) else msgspec.json.decode(loaded)
 
@@ -141,6 +153,11 @@ def type_of(value: Any) -> Any:
         return kind[tuple(map(type_of, value))]
     parts = (value, value.values()) if kind is dict else (value,)
     return kind[tuple(Union[*dict.fromkeys(map(type_of, part))] for part in parts)]
+
+
+def element_type(collection: Any) -> Any:
+    arguments = [each for each in get_args(collection) if each is not ...]
+    return arguments[0] if get_origin(collection) in COLLECTIONS and len(arguments) == 1 else Any
 
 
 def type_name(annotation: Any) -> str:

@@ -2,6 +2,7 @@
 
 import zlib
 from functools import lru_cache
+from typing import Literal
 
 from msgspec import Struct
 
@@ -40,6 +41,15 @@ class Commands(Struct, gc=False):
         self.tickets = [ticket for ticket in self.tickets if ticket.task == WHOLE_RUN]
 
 
+class Maker(Struct, array_like=True, gc=False):
+    """Where an input came from, for a parameter that has no annotation to convert it by."""
+
+    calls: list[str | None]
+    """The function of each source; None for a command."""
+    form: Literal["value", "values", "element"]
+    """The value of one source, a list with one for each, or an element of the one's list."""
+
+
 class Order(Struct, array_like=True, gc=False):
     """All that a lane needs to run one attempt.
 
@@ -53,6 +63,7 @@ class Order(Struct, array_like=True, gc=False):
     recipe: Recipe
     args: dict[str, Ref] | None
     inputs: dict[str, Ref] | None
+    makers: dict[str, Maker] | None
     is_item: bool
     cleanup: bool
     alarmed: bool
@@ -97,6 +108,7 @@ def order_for(state: RunState, node: Node, failures_may_halt: bool) -> Order:
         recipe,
         args,
         inputs,
+        _makers(state, node) if inputs and type(recipe.call) is str else None,
         node.is_item,
         node.cleanup,
         node.alarmed,
@@ -130,6 +142,23 @@ def _input(state: RunState, source: str | list[str]) -> Ref:
     if isinstance(source, str):
         return state.value(state.node(source))
     return [state.value(state.node(each)) for each in source]
+
+
+def _makers(state: RunState, node: Node) -> dict[str, Maker]:
+    def calls(*sources: str) -> list[str | None]:
+        every = [state.node(source).task.recipe.call for source in sources]
+        return [call if type(call) is str else None for call in every]
+
+    makers = {
+        name: Maker(calls(source), "value")
+        if type(source) is str
+        else Maker(calls(*source), "values")
+        for name, source in (node.task.inputs or {}).items()
+    }
+    source = state.nodes[node.owner or 0].task.for_each if node.is_item else None
+    if isinstance(source, str):
+        makers["item"] = Maker(calls(source), "value" if node.parents else "element")
+    return makers
 
 
 @lru_cache(maxsize=4096)

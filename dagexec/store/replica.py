@@ -35,6 +35,8 @@ class Replica:
         self._lock = threading.RLock()
         self.run = run
         self._info = info
+        self._last: list[bytes] = []
+        """The last record applied, if any."""
         self._start_over()
         self.news = Commands()
         """What the run's coordinator decided from the records last applied."""
@@ -62,4 +64,4 @@ class Replica:
         graph = decode_graph(self._store.graph(self.run))
         self.scheduler = scheduler_for(self._info, graph, on_fleet=self._store.is_fleet)
         self.position = 0
-        self._last: list[bytes] = []
+        self._last = []

@@ -233,3 +233,20 @@ def test_a_process_with_only_plain_values_does_not_pay_for_importing_pydantic(st
     found = values(stage.run(flow))
 
     assert (found["sum"], found["imported"]) == (8.0, False)
+
+
+def test_a_parameter_with_no_annotation_gets_the_type_that_was_returned(stage):
+    flow = stage.flow()
+    points = flow.add("points", typed.make_points)
+    moved = flow.add("moved", typed.shifted, for_each=points)
+    flow.add("value", typed.spelled, inputs={"item": points})
+    flow.add("values", typed.spelled, inputs={"item": [points, moved]})
+    flow.add("element", typed.spelled, for_each=points)
+    flow.add("paired", typed.spelled, for_each=moved)
+    got = values(stage.run(flow))
+    before, after = typed.make_points(), got["moved"]
+    assert got["value"] == repr(before)
+    assert got["values"] == repr([before, after])
+    assert got["element"] == list(map(repr, before))
+    assert got["paired"] == list(map(repr, after))
+    assert "Point(x=2, raw=b'\\xff\\x00')" in got["paired"]

@@ -24,7 +24,7 @@ def new_info(run, **fields):
 def order(task, kind=ALONE, fence=None):
     recipe = GRAPH.tasks[0].recipe
     flags = dict.fromkeys(["is_item", "cleanup", "alarmed", "feeds", "may_halt"], False)
-    return Order(task, fence, f"t{task}", 1, recipe, None, None, kind=kind, **flags)
+    return Order(task, fence, f"t{task}", 1, recipe, None, None, None, kind=kind, **flags)
 
 
 def success(*tasks, **fields):

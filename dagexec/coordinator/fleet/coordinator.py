@@ -175,8 +175,8 @@ class Coordinator:
             self.adopt([run for run in oldest if run not in self._too_new])
         if self._locks:
             self._locks.grant(news.tickets_version)
-        for run, event in self._alarms.due(news.now, is_quiet=not news.journals):
-            self._owning.post(run, event)
+        for run_id, event in self._alarms.due(news.now, is_quiet=not news.journals):
+            self._owning.post(run_id, event)
         if time.monotonic() >= self._next_round:
             self._make_rounds()
 

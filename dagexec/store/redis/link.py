@@ -75,7 +75,7 @@ class Link:
             # A connection is to one server for life, so what it loaded stays loaded.
             new = {each[1] for each in commands if each[0] == "EVALSHA"} - connection.scripts
             loads = [("SCRIPT", "LOAD", self._sources[sha]) for sha in new]
-            request = b"".join([pack_command(tuple(each)) for each in loads + commands])
+            request = b"".join([pack_command(tuple(each)) for each in loads + commands])  # type: ignore[arg-type]
             raw.send_packed_command([request], check_health=False)  # type: ignore[no-untyped-call]
             replies = [raw.read_response() for _ in range(len(loads) + len(commands))]
         except BaseException as error:

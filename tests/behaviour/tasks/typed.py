@@ -86,3 +86,7 @@ def wrong_type() -> Point:
 
 def no_json_form() -> Context:
     return object()
+
+
+def spelled(item):
+    return repr(item)
