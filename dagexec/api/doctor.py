@@ -41,7 +41,9 @@ def examine(store: "RedisStore | SqliteStore") -> list[Finding]:
         fix = "check that Redis is running, and the host, port and password in the broker URL"
         return [Finding("reachability", "problem", str(error), fix)]
     reached = f"Redis answers at {link.address}, namespace {link.key.namespace}"
-    return [Finding("reachability", "ok", reached), *judge_redis(_facts(link)), *_fleet(store)]
+    facts = _facts(link)
+    failover = [_failover(facts)] if link.address.has_sentinels else []
+    return [Finding("reachability", "ok", reached), *judge_redis(facts), *failover, *_fleet(store)]
 
 
 def judge_redis(facts: Mapping[str, str]) -> list[Finding]:
@@ -70,7 +72,8 @@ def _history(store: "SqliteStore") -> Finding:
 def _facts(link: "Link") -> dict[str, str]:
     """Hosted servers and ACLs often refuse CONFIG, and some refuse INFO."""
     pairs: list[Any] = []
-    for command in (("HELLO", 2), ("CONFIG", "GET", "appendfsync")):
+    questions = [("CONFIG", "GET", name) for name in ("appendfsync", "min-replicas-to-write")]
+    for command in [("HELLO", 2), *questions]:
         with suppress(StoreUnavailable):
             reply = link.call(*command)
             pairs += zip(reply[::2], reply[1::2], strict=True)
@@ -83,8 +86,8 @@ def _facts(link: "Link") -> dict[str, str]:
     }
 
 
-def _unknown(check: str, wanted: str) -> Finding:
-    fix = f"allow this user INFO, or have Redis's owner confirm {wanted}"
+def _unknown(check: str, wanted: str, command: str = "INFO") -> Finding:
+    fix = f"allow this user {command}, or have Redis's owner confirm {wanted}"
     return Finding(check, "unknown", "Redis does not tell this user", fix)
 
 
@@ -143,6 +146,16 @@ def _eviction(facts: Mapping[str, str]) -> Finding:
         fix = "raise `maxmemory`, or shorten DAGEXEC_RETENTION on the coordinators"
         return Finding("eviction", "problem" if share >= 1 else "warning", detail, fix)
     return Finding("eviction", "ok", "noeviction")
+
+
+def _failover(facts: Mapping[str, str]) -> Finding:
+    wanted = "`min-replicas-to-write 1`"
+    if "min-replicas-to-write" not in facts:
+        return _unknown("failover", wanted, "CONFIG GET")
+    if facts["min-replicas-to-write"] == "0":
+        detail = "a primary that has been replaced still takes writes, so tasks may run twice"
+        return Finding("failover", "warning", detail, f"set {wanted}, and keep two replicas")
+    return Finding("failover", "ok", "a primary with no replica refuses writes")
 
 
 def _fleet(store: "RedisStore") -> Iterator[Finding]:

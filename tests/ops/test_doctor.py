@@ -1,11 +1,12 @@
 import json
+import subprocess
 
 import pytest
 
 from dagexec import Workflow
 from dagexec.api.doctor import examine, judge_redis
 from dagexec.store.redis.store import RedisStore
-from dagexec.testing.redis_server import RedisServer, free_port
+from dagexec.testing.redis_server import RedisServer, find_program, free_port
 from dagexec.testing.waiting import wait_until
 
 
@@ -91,6 +92,23 @@ def test_an_unsafe_setting_is_found_with_its_fix(tmp_path, arguments, check, sta
         found = findings(redis.url)[check]
     assert found.status == status
     assert fix in found.fix
+
+
+def test_behind_a_sentinel_a_primary_that_writes_alone_is_a_warning(redis, tmp_path):
+    port, config = free_port(), tmp_path / "sentinel.conf"
+    config.write_text(
+        f"bind 127.0.0.1\nport {port}\nsentinel monitor main 127.0.0.1 {redis.port} 1\n"
+        f"sentinel auth-pass main {redis.password}\n"
+    )
+    url = f"redis+sentinel://:{redis.password}@127.0.0.1:{port}/main"
+    with subprocess.Popen([find_program(), config, "--sentinel"], cwd=tmp_path) as sentinel:
+        try:
+            assert wait_until(lambda: statuses(url).get("failover")) == "warning"
+            assert statuses(f"redis://127.0.0.1:{port}")["topology"] == "problem"
+            RedisStore(redis.url).link.call("CONFIG", "SET", "min-replicas-to-write", 1)
+            assert statuses(url)["failover"] == "ok"
+        finally:
+            sentinel.kill()
 
 
 def test_a_user_who_may_not_run_config_still_gets_every_answer(redis):
