@@ -45,7 +45,10 @@ class DevFleet:
         # The folder's mode guards the socket, so its URL has no password and can be shown.
         self._redis = enter(RedisServer(folder, on_socket=True))
         self.broker, self.logs = self._redis.url, folder / "logs"
-        self._fleet = enter(LocalFleet(self.broker, namespace=settings.namespace(), logs=self.logs))
+        env = {"TMPDIR": str(folder)}  # Killed processes cannot delete their own files.
+        self._fleet = enter(
+            LocalFleet(self.broker, namespace=settings.namespace(), env=env, logs=self.logs)
+        )
         enter(staffed(self._fleet, staff))
         self.dashboard = self._serve_dashboard(port) if port else None
 
