@@ -167,7 +167,7 @@ class Stage:
 
     def processes(self, starts: Iterable[Effect]) -> list[psutil.Process]:
         """The processes of attempts that are running."""
-        found = []
+        found: list[psutil.Process] = []
         for start in starts:
             try:
                 found += map(psutil.Process, start.pids)
