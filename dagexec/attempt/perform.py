@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import time
 from typing import TypeAlias
 
@@ -27,7 +27,7 @@ def perform(order: Order, host: Host, run_command: RunCommand | None = None) -> 
         if recipe.secrets:
             _require(recipe.secrets)
         if run_command is not None and recipe.run is not None:
-            with _surroundings(recipe):
+            with _surroundings(recipe) if recipe.cwd or recipe.env else nullcontext():
                 outcome.value = run_command(order, host)
         else:
             outcome.value, outcome.spawned = _call(order, host)

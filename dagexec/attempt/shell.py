@@ -3,13 +3,15 @@
 import os
 import shutil
 import signal
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from dagexec.attempt import values
 from dagexec.attempt.context import Context
-from dagexec.attempt.host import Host
+from dagexec.attempt.host import Brief, Host
 from dagexec.attempt.problems import Problem
 from dagexec.graph import limits
 from dagexec.graph.names import param_variable
@@ -28,6 +30,8 @@ class Shell:
         self._environment = dict(os.environb)
         self._bash = shutil.which("bash") or "bash"
         self._nothing = self._write("nothing.json", b"{}", 0o400)
+        self._brief: Brief | None = None
+        self._of_the_run: dict[bytes, bytes] = {}
 
     def run(self, order: Order, host: Host) -> Ref:
         """Return the command's value, or raise `Problem`."""
@@ -55,37 +59,39 @@ class Shell:
         return _as_value(written) if written.strip() else None
 
     def _variables(self, order: Order, host: Host) -> dict[bytes, bytes]:
-        brief = host.brief
-        given = {
-            name: values.load(ref, host.inquiry.values)
-            for name, ref in ((order.args or {}) | (order.inputs or {})).items()
-        }
-        own = {
-            param_variable(name): as_text(Held(it)) for name, it in brief.settings.params.items()
-        }
-        if order.is_item:
-            own["DAGEXEC_ITEM"] = as_text(given.pop("item"))
+        if host.brief is not self._brief:
+            self._of_the_run, self._brief = self._run_variables(host.brief), host.brief
+        own = {"DAGEXEC_TASK": order.id, "DAGEXEC_ATTEMPT": str(order.attempt)}
         if order.fence is not None:
             own["DAGEXEC_FENCE"] = str(order.fence)
-        failures = Context(order, host).failures if order.alarmed else {}
-        own |= {
-            "DAGEXEC_RUN": brief.run,
-            "DAGEXEC_TASK": order.id,
-            "DAGEXEC_ATTEMPT": str(order.attempt),
-            "DAGEXEC_USER": brief.user,
-            "DAGEXEC_INPUTS": self._json_file(
-                "inputs.json",
-                {name: msgspec.Raw(it) for name, it in given.items()},  # type: ignore[arg-type]
-            ),
-            "DAGEXEC_FAILURES": self._json_file(
-                "failures.json", {task: msgspec.structs.asdict(it) for task, it in failures.items()}
-            ),
-            "DAGEXEC_OUTPUT": self._output,
-        }
-        added = order.recipe.env | own
-        return self._environment | {name.encode(): os.fsencode(added[name]) for name in added}
+        if order.args or order.inputs:
+            refs = (order.args or {}) | (order.inputs or {})
+            given: dict[str, Any] = {it: values.load(refs[it], host.inquiry.values) for it in refs}
+            if order.is_item:
+                own["DAGEXEC_ITEM"] = as_text(given.pop("item"))
+            inputs = {name: msgspec.Raw(data) for name, data in given.items()}
+            own["DAGEXEC_INPUTS"] = self._json_file("inputs.json", inputs)
+        if order.alarmed:
+            failures = Context(order, host).failures
+            errors = {task: msgspec.structs.asdict(error) for task, error in failures.items()}
+            own["DAGEXEC_FAILURES"] = self._json_file("failures.json", errors)
+        inherited = self._environment | _encoded(order.recipe.env)
+        return inherited | self._of_the_run | _encoded(own)
 
-    def _json_file(self, name: str, content: dict[str, object]) -> str:
+    def _run_variables(self, brief: Brief) -> dict[bytes, bytes]:
+        params = brief.settings.params
+        return _encoded(
+            {param_variable(name): as_text(Held(params[name])) for name in params}
+            | {
+                "DAGEXEC_RUN": brief.run,
+                "DAGEXEC_USER": brief.user,
+                "DAGEXEC_INPUTS": self._nothing,
+                "DAGEXEC_FAILURES": self._nothing,
+                "DAGEXEC_OUTPUT": self._output,
+            }
+        )
+
+    def _json_file(self, name: str, content: Mapping[str, object]) -> str:
         return self._write(name, msgspec.json.encode(content), 0o600) if content else self._nothing
 
     def _write(self, name: str, content: bytes, mode: int) -> str:
@@ -102,6 +108,10 @@ class Shell:
                 return file.read(limits.VALUE_BYTES + 1)
         finally:
             os.unlink(self._output)
+
+
+def _encoded(variables: dict[str, str]) -> dict[bytes, bytes]:
+    return {name.encode(): os.fsencode(value) for name, value in variables.items()}
 
 
 def describe_exit(status: int) -> str:

@@ -117,7 +117,7 @@ def read_as_returned(ref: Ref, returns: Any, fetch: Fetch) -> Any:
     if type(loaded) is not bytes or returns is Any:
         return as_object(loaded)
     try:
-        return decode(loaded, list[returns | None] if type(ref) is list else returns)  # type: ignore[valid-type]
+        return decode(loaded, list[returns | None] if type(ref) is list else returns)
     except Exception:  # The function has changed since, or its annotation is wrong.
         return decode(loaded)
 

@@ -1,17 +1,25 @@
 """How many orders a lane takes at once."""
 
-from dagexec.schedule.commands import ALONE, LOCKED, Order
+from dagexec.schedule.commands import ALONE, COMMAND, LOCKED, Order
 from dagexec.schedule.events import Outcome
 
-BATCH_SECONDS = 0.004
-"""How long a batch is meant to take."""
-_QUICK_SECONDS = 0.001
+_QUICK_FUNCTION, _QUICK_COMMAND = 0.001, 0.004
+"""Seconds. Starting a shell alone takes about a millisecond."""
 _LARGEST_BATCH = 512
 _MOST_KINDS = 64
 
 
+def batch_seconds(orders: list[Order]) -> float:
+    """How long a batch is meant to take."""
+    return 4 * _quick_seconds(orders)
+
+
+def _quick_seconds(orders: list[Order]) -> float:
+    return _QUICK_COMMAND if orders[0].kind == COMMAND else _QUICK_FUNCTION
+
+
 class Appetite:
-    """Batches only functions that it has seen to be quick in this run, and grows gradually."""
+    """Batches only what it has seen to be quick in this run, and grows gradually."""
 
     def __init__(self) -> None:
         self.most = 1
@@ -23,10 +31,10 @@ class Appetite:
         kinds = {order.kind for order in orders}
         is_whole = len(outcomes) == len(orders) and outcomes[0].ending != "unable"
         each = (outcomes[-1].finished - outcomes[0].started) / len(outcomes) if is_whole else 1.0
-        if each < _QUICK_SECONDS:
+        if each < _quick_seconds(orders):
             if len(self.quick_kinds) < _MOST_KINDS:
                 self.quick_kinds |= kinds
-            fitting = int(BATCH_SECONDS / max(each, 1e-6))
+            fitting = int(batch_seconds(orders) / max(each, 1e-6))
             self.most = min(_LARGEST_BATCH, fitting, self.most * 4)
         else:
             self.quick_kinds -= kinds

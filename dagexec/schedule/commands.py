@@ -16,6 +16,7 @@ from dagexec.schedule.state import Node, RunState
 
 ALONE = b"solo"
 LOCKED = b"lock"
+COMMAND = b"exec"
 
 
 class Commands(Struct, gc=False):
@@ -71,7 +72,7 @@ class Order(Struct, array_like=True, gc=False):
     may_halt: bool
     """If it fails, nothing may start until the scheduler has heard."""
     kind: bytes
-    """Four bytes: `ALONE`, `LOCKED`, or a mark of its function if it may be batched."""
+    """Four bytes: `ALONE` or `LOCKED`; or if it may be batched, `COMMAND` or a function's mark."""
 
 
 def order_for(state: RunState, node: Node, failures_may_halt: bool) -> Order:
@@ -91,7 +92,7 @@ def order_for(state: RunState, node: Node, failures_may_halt: bool) -> Order:
         kind = LOCKED
     elif (
         may_halt
-        or type(recipe.call) is not str
+        or not (type(recipe.call) is str or recipe.run)
         or recipe.on_worker_lost == "fail"
         or recipe.run_as == "admin"
         or (recipe.timeout is not None and recipe.timeout < 1)
@@ -99,7 +100,7 @@ def order_for(state: RunState, node: Node, failures_may_halt: bool) -> Order:
     ):
         kind = ALONE
     else:
-        kind = _function_mark(recipe.call)
+        kind = COMMAND if recipe.run else _function_mark(recipe.call)
     return Order(
         node.index,
         node.fence or state.fence,

@@ -111,7 +111,7 @@ class Runner(Host):
             if providers.count_made() != providers_made:
                 self._spare_children()
             # A module may still refer to what is killed here, as to a pool that it started.
-            is_spent = self._kill_strays() and batch.orders[0].recipe.run is None
+            is_spent = self._kill_strays()
             self._control.sendall(wire.frame(wire.Done(is_spent or self._is_told)))
 
     def _run(self, orders: list[Order]) -> None:
@@ -142,6 +142,8 @@ class Runner(Host):
             return self._shell.run(order, host)
         finally:
             os.set_blocking(self._output, True)  # Some programs leave it otherwise.
+            if not self._is_told:
+                self._kill_strays()
 
     def function(self, call: Any) -> Function:
         if function := self._functions.get(call):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from dagexec.attempt.host import Brief
 from dagexec.attempt.problems import secret_values
-from dagexec.backend.appetite import BATCH_SECONDS
+from dagexec.backend.appetite import batch_seconds
 from dagexec.backend.desk import Desk, Reason, overrule
 from dagexec.backend.slot import wire
 from dagexec.backend.slot.capture import Capture
@@ -19,7 +19,6 @@ from dagexec.schedule.commands import Order
 from dagexec.schedule.events import Outcome, TaskError
 from dagexec.store.records import LogChunk, Report, pack
 
-_RECALL_SECONDS = 3 * BATCH_SECONDS
 _LOOK_SECONDS = 0.05
 _SHIP_SECONDS = 0.25
 _INLINE_BYTES = 256
@@ -44,6 +43,7 @@ class Watch:
         self._environment = environment
         self._orders = orders
         """Those not recalled."""
+        self._recall_after = 3 * batch_seconds(orders)
         self._report = Report()
         self._ended = self._printed = 0
         """How many outcomes, and how many boundaries, have been read."""
@@ -63,7 +63,7 @@ class Watch:
             self._kill_at = 0.0
         elif child.is_ready:
             self._send(brief)
-            self._is_dead = child.wait(BATCH_SECONDS * 2, for_output=False)
+            self._is_dead = child.wait(self._recall_after / 2, for_output=False)
             self._read()
         while not (self._is_done or self._is_dead):
             if child.is_ready and not self._is_sent and self._reason is None:
@@ -104,11 +104,11 @@ class Watch:
         """Do what is due, and return how long until something else may be."""
         now = time.monotonic()
         if self._ended + 1 < len(self._orders) and self._is_sent:
-            if now < self._since + _RECALL_SECONDS:
-                return BATCH_SECONDS
+            if now < self._since + self._recall_after:
+                return self._since + self._recall_after - now
             self._recall()
             self._read()  # Leaves at most one order without an outcome: the one that is running.
-            self._since = now - _RECALL_SECONDS
+            self._since = now - self._recall_after
             if self._is_done:
                 return 0.0
         if self._ended == len(self._orders):

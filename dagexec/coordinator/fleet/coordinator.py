@@ -31,6 +31,7 @@ from dagexec.store.redis.tickets import RedisTickets
 log = logging.getLogger("dagexec.coordinator")
 
 _ROUND_SECONDS = 0.2
+_PACE_SECONDS = 0.002  # While no slot can run dry, outcomes are better read several at a time.
 _ADOPTED_AT_ONCE = 100
 
 
@@ -206,6 +207,8 @@ class Coordinator:
                     groups.append(LaneGroup(run.id, counts, run.state.settings.mode == "waves"))
         if groups:
             self._dispatcher.send(groups, now)
+        if all(run.has_plenty_ready() for run in runs) and not self.ended:
+            time.sleep(_PACE_SECONDS)
 
     def _retire(self, run: FleetRun) -> None:
         self._drop(run.id)

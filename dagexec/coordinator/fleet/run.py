@@ -38,7 +38,7 @@ class FleetRun:
         self._position = 0
         self._fields: dict[str, object] = {}
         self._queues: set[str] = set()
-        self._wave_offered = 0
+        self._wave_offered = self._last_settled = 0
         self._trickles = False
 
     def restore(self, journal: list[bytes], acted: int) -> None:
@@ -60,6 +60,7 @@ class FleetRun:
         if self.observer.has_hooks:
             self.observer.tell(state, commands)
         tally.add(state, commands)
+        self._last_settled = len(commands.settled)
         halt = self.observer.consult(state, commands.failures) if self._consults else None
         offers = self._orders(commands) if commands.offers else {}
         self._queues.update(offers)
@@ -76,6 +77,13 @@ class FleetRun:
             commands.tickets,
             offers,
         ), halt
+
+    def has_plenty_ready(self) -> bool:
+        """Whether its lanes have several times the work that they last got through."""
+        loads = self.top_up.loads.values()
+        return bool(loads) and all(
+            load.busy and load.ready > 4 * max(load.busy, self._last_settled) for load in loads
+        )
 
     def _orders(self, commands: Commands) -> dict[str, list[Any]]:
         state, order_for, score = self.state, self.scheduler.order, self._score

@@ -97,14 +97,14 @@ class Board:
             for event in answers:
                 self.apply(event)
 
-    def claim(self, lane: str, worker: str, appetite: Appetite | None, sharers: int) -> list[Order]:
+    def claim(self, lane: str, worker: str, appetite: Appetite, sharers: int) -> list[Order]:
         """The best ready order, and if it is a quick one, a share of the quick ones behind it."""
         if not self.has_ready:
             return []
         ready, nodes, order_for = self._ready, self.state.nodes, self.scheduler.order
         first = order_for(nodes[heapq.heappop(ready)[1]])
         orders, tasks = [first], [first.task]
-        if appetite is not None and first.kind in appetite.quick_kinds:
+        if first.kind in appetite.quick_kinds:
             for _ in range(min(appetite.most - 1, len(ready) // sharers)):
                 order = order_for(nodes[ready[0][1]])
                 if order.kind not in appetite.quick_kinds:

@@ -26,7 +26,7 @@ class Seat:
         self.name = name
         self.thread = thread
         self.process: ProcessSlot | None = None
-        self.appetite = None if thread else Appetite()
+        self.appetite = Appetite()
         self.is_abandoned = False
         """Its thread was told to stop and has not, so the run has gone on without it."""
         self._open_slot = open_slot
@@ -45,12 +45,15 @@ class Seat:
             if recipe.run is None and not recipe.env and not recipe.cwd:
                 return Report([self.thread.perform(first)])
             try:
-                brief, orders = self._sealed(brief), [seal_order(first)]
+                brief, orders = self._sealed(brief), list(map(seal_order, orders))
             except ValueError as error:
+                if len(orders) > 1:  # One by one, it will be clear which is to blame.
+                    self.appetite = Appetite()
+                    return Report(returned=[order.task for order in orders])
                 return Report.refusing(orders, describe(Problem("value", str(error))), "final")
         self.process = self.process or self._open_slot()
         report = self.process.perform(brief, orders, desk)
-        if self.appetite is not None:
+        if self.thread is None or first.recipe.run:
             self.appetite.learn(orders, report.outcomes)
         return report
 

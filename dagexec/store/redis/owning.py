@@ -54,6 +54,7 @@ class Load(NamedTuple):
     busy: int
     opened: int
     closed: int
+    ready: int
 
 
 class Owning:

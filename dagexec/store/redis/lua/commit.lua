@@ -5,7 +5,7 @@
 --   and the task and request of each; a count of queues, and for each its name and a list of
 --   scores and orders.
 -- Returns: nil if the run is not the caller's; otherwise for each of its queues
---   {queue, orders that could be claimed now, busy lanes, lanes opened, lanes closed}.
+--   {queue, orders that could be claimed now, busy lanes, lanes opened, lanes closed, orders}.
 -- include arguments
 -- include gate
 -- include journal
@@ -59,7 +59,8 @@ local loads = {}
 for _, queue in ipairs(queues) do
   local f = redis.call('HMGET', key.run(run), 'busy:' .. queue, 'opened:' .. queue, 'closed:' .. queue)
   local busy, opened, closed = tonumber(f[1] or 0), tonumber(f[2] or 0), tonumber(f[3] or 0)
-  local claimable = math.max(0, math.min(room, redis.call('ZCARD', key.ready(run, queue))))
+  local ready = redis.call('ZCARD', key.ready(run, queue))
+  local claimable = math.max(0, math.min(room, ready))
   local idle = opened - closed - busy
   local to_wake = state.linger and math.min(idle, claimable) or idle
   if to_wake > 0 then
@@ -67,7 +68,7 @@ for _, queue in ipairs(queues) do
     for _ = redis.call('LLEN', wake) + 1, to_wake do redis.call('RPUSH', wake, 1) end
     redis.call('EXPIRE', wake, 1)
   end
-  table.insert(loads, {queue, claimable, busy, opened, closed})
+  table.insert(loads, {queue, claimable, busy, opened, closed, ready})
 end
 
 if has_finished then retire(run, me, keep_for) end
