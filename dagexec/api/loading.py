@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dagexec.api.preparation import make_importable
+from dagexec.api.preparation import make_importable, package_root
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.graph.draft import Draft
 from dagexec.graph.files import SUFFIXES, read_file
@@ -52,7 +52,9 @@ def _import(source: str) -> "Workflow":
         raise refusal("Python cannot import a file with a second '.' in its name; rename it")
     folder = file.parent if file else Path.cwd()
     make_importable(folder)
-    module_name = file.stem if file else place
+    module_name = (
+        ".".join([*folder.relative_to(package_root(folder)).parts, file.stem]) if file else place
+    )
     try:
         # Unlike `import_module`, this keeps the import system's own frames out of a traceback.
         __import__(module_name)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from dagexec import settings
 from dagexec.api import execution
+from dagexec.api.preparation import make_importable
 from dagexec.api.results import RunResult
 from dagexec.coordinator.controls import Controls
 from dagexec.coordinator.local.tenure import Tenure
@@ -55,7 +58,10 @@ def hand_over(
         answer = store.reopen(run, event, replica.position, owner)
     if answer != "reopened":
         store.info(run)
-        raise UsageError(f"run {run} is still running; cancel it or wait for it first")
+        raise UsageError(
+            f"run {run} is still running; cancel it or wait for it first. If its coordinator "
+            f"has just died, that shows within {settings.lease():g} s"
+        )
 
 
 def carry_out(
@@ -108,6 +114,7 @@ def _on_this_machine(
     try:
         replica = Replica(store, run).caught_up()
         scheduler, state = replica.scheduler, replica.scheduler.state
+        make_importable(Path(state.settings.folder or "."))
         first: list[Event] = [] if state.ending else [Begun(), Restarted()]
         first.append(event_for(state))
         store.take_stop_request(run)

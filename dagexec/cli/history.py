@@ -2,13 +2,14 @@
 
 import codecs
 import sys
+from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json, RunId, TaskId
-from dagexec.cli.output import local_time, print_json, print_table, say, show, tame, write
+from dagexec.cli.output import local_time, print_json, print_table, say, show, some, tame, write
 from dagexec.graph.durations import format_duration
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ Status = Literal[
     "pending", "running", "interrupted", "succeeded", "failed", "skipped", "cancelled", "timed_out"
 ]
 _RUNS_SHOWN = 50
+_ROWS_ON_A_TERMINAL = 200
 
 
 @app.command()
@@ -36,7 +38,7 @@ def status(
     limit: Annotated[
         int | None,
         Option(
-            min=1, max=options.MOST, help=f"Runs to list. Default: {_RUNS_SHOWN}; with --json, all."
+            min=1, max=options.MOST, help=f"Runs or tasks to list. Default: {_RUNS_SHOWN} runs."
         ),
     ] = None,
     broker: Broker = None,
@@ -51,7 +53,7 @@ def status(
         if as_json:
             write(f"{result.to_json()}\n".encode())
         else:
-            _print_tasks(result, wanted)
+            _print_tasks(result, wanted, limit)
         return
     runs = client.runs(name=name, status=wanted, limit=limit or (None if as_json else _RUNS_SHOWN))
     if as_json:
@@ -99,12 +101,18 @@ def why(run: RunId, task: TaskId = None, broker: Broker = None, as_json: Json = 
     if as_json:
         print_json({"run": handle.id, "tasks": reasons})
     elif reasons:
-        print_table(("TASK", "WHY"), reasons.items())
+        alike: dict[str, list[str]] = defaultdict(list)
+        for task_id, reason in reasons.items():
+            alike[reason].append(task_id)
+        grouped = [(some(tasks, 2), reason) for reason, tasks in alike.items()]
+        print_table(
+            ("TASK", "WHY"), grouped if len(reasons) > _ROWS_ON_A_TERMINAL else reasons.items()
+        )
     else:
         show(f"nothing is waiting: {task or 'the run'} has ended")
 
 
-def _print_tasks(result: "RunResult", wanted: str | None) -> None:
+def _print_tasks(result: "RunResult", wanted: str | None, limit: int | None) -> None:
     from dagexec.attempt.result import Facts, facts_of
     from dagexec.cli.progress import totals
 
@@ -120,7 +128,10 @@ def _print_tasks(result: "RunResult", wanted: str | None) -> None:
     show("; ".join(filter(None, about)))
     nodes = [node for node in state.in_order() if wanted in (None, node.status)]
     header = ("TASK", "STATUS", "ATTEMPTS", "TIME", "WORKER", "NOTE")
-    print_table(header, [row(facts_of(state, node)) for node in nodes])
+    shown = nodes[: limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() else None)]
+    print_table(header, [row(facts_of(state, node)) for node in shown])
+    if len(shown) < len(nodes):
+        say(f"and {len(nodes) - len(shown):,} more; choose with --status or --limit")
 
 
 def _print_output(output: "Iterable[Output]", only: str | None) -> None:

@@ -152,3 +152,25 @@ def test_neither_celery_nor_redis_is_imported_without_a_broker(user):
     script = "import dagexec; dagexec.Workflow.load('flow.yaml').run().raise_for_status()"
     subprocess.run([sys.executable, "-c", script], cwd=user.folder, check=True)
     assert not user.has("imported")
+
+
+def test_a_file_in_a_package_keeps_its_package_and_a_traceback_is_in_the_logs(user):
+    (user.folder / "jobs").mkdir()
+    user.write("jobs/__init__.py")
+    user.write(
+        "jobs/etl.py",
+        """
+        import os
+        from dagexec import Workflow
+
+        def extract():
+            os.stat("fixed")
+            return __name__
+
+        flow = Workflow().then("extract", extract)
+        """,
+    )
+    user.run("run jobs/etl.py:flow", status=1)
+    assert "FileNotFoundError" in user.run("logs last extract").stdout
+    user.write("jobs/fixed")
+    assert user.json("retry last")["tasks"]["extract"]["value"] == "jobs.etl"

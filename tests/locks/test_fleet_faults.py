@@ -48,7 +48,7 @@ def test_a_ticket_that_no_worker_can_use_stands_aside_and_keeps_its_place(fleet,
     assert_in_turn(stage.spans())
 
 
-def test_a_resumed_run_takes_nothing_until_it_has_its_own_locks_back(fleet, own_stage, monkeypatch):
+def test_a_run_that_lost_its_locks_ends_and_a_retry_waits_for_them(fleet, own_stage, monkeypatch):
     stage = own_stage
     monkeypatch.setenv("DAGEXEC_LEASE", "2s")
     tasks = {
@@ -68,6 +68,10 @@ def test_a_resumed_run_takes_nothing_until_it_has_its_own_locks_back(fleet, own_
     stage.wait_for_start("new_gate")
     fleet.start_worker(imports=TASKS)
     fleet.start_coordinator()
+    ended = old.wait(60)
+    assert (ended.status, ended.counts["cancelled"]) == ("timed_out", 2)
+    assert "another run took its locks" in ended.reason
+    old.retry()
     stage.wait_in_line(None)
     assert old.why()["old_plain"].startswith("its run waits for lock deploy, held by run")
     stage.let_go("all")

@@ -30,6 +30,7 @@ from dagexec.schedule.commands import Order
 T = TypeVar("T")
 
 _FILLS_A_PIPE = 16_000
+_CLEAN_EXITS = ("SystemExit", "SystemExit: 0")
 
 
 def main(descriptors: wire.Descriptors, scratch: Path) -> None:
@@ -92,15 +93,16 @@ class Runner(Host):
         self._shell = shell
         self._output = os.dup(1)
         self._functions: dict[str, Function] = {}
+        self._pid, self._folder = os.getpid(), os.getcwd()
         self._is_told = False
         self._spared: list[int] = []
         """Processes that belong to a module or a provider rather than to an attempt."""
-        signal.signal(signal.SIGTERM, self._on_sigterm)
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
     def serve(self) -> None:
         problems = [problem for name in self._setup.preload if (problem := _preload(name))]
         self._spare_children()
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         self._control.sendall(wire.frame(wire.Ready(problems)))
         decode = msgspec.msgpack.Decoder(wire.Batch).decode
         while True:
@@ -113,6 +115,7 @@ class Runner(Host):
             # A module may still refer to what is killed here, as to a pool that it started.
             is_spent = self._kill_strays()
             self._control.sendall(wire.frame(wire.Done(is_spent or self._is_told)))
+            signal.signal(signal.SIGTERM, self._on_sigterm)  # A task may have set its own.
 
     def _run(self, orders: list[Order]) -> None:
         turns, outcomes = self._descriptors.turns, self._descriptors.outcomes
@@ -124,6 +127,13 @@ class Runner(Host):
             except BlockingIOError:
                 return
             outcome = perform(order, self, self._run_command)
+            if os.getpid() != self._pid:  # The task forked, and this is its child.
+                error = outcome.error
+                os._exit(int(error is not None and str(error) not in _CLEAN_EXITS))
+            try:  # noqa: SIM105  # `suppress` would cost more than the call.
+                os.chdir(self._folder)  # The task may have left it.
+            except OSError:
+                pass
             if self._is_told:
                 outcome.ending = "stopped"
                 self._wait_for_children()

@@ -21,6 +21,7 @@ from dagexec.store.records import LogChunk, Report, pack
 
 _LOOK_SECONDS = 0.05
 _SHIP_SECONDS = 0.25
+_CLEARING_UP_SECONDS = 3.0
 _INLINE_BYTES = 256
 
 
@@ -112,6 +113,10 @@ class Watch:
             if self._is_done:
                 return 0.0
         if self._ended == len(self._orders):
+            # Only a thread that a task left behind can keep the runner from saying it is done.
+            self._kill_at = min(self._kill_at, now + _CLEARING_UP_SECONDS)
+            if now >= self._kill_at:
+                self._child.kill()
             return _LOOK_SECONDS
         order = self._orders[self._ended]
         if self._report.returned or now > self._shipped + _SHIP_SECONDS:
@@ -175,6 +180,8 @@ class Watch:
             if outcome.error:
                 outcome.error = replace(outcome.error, output=capture.last_words())
         if outcome.error is not None:
+            if trace := outcome.error.traceback:
+                report.logs.append(LogChunk(order.task, order.attempt, trace.encode()))
             report.may_halt |= order.may_halt
         elif outcome.value is not None and len(outcome.value) > _INLINE_BYTES:
             report.values[order.task], outcome.stored = outcome.value, True

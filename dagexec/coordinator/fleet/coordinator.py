@@ -36,8 +36,9 @@ _ADOPTED_AT_ONCE = 100
 
 
 @lru_cache(maxsize=8)
-def _dispatcher(store: RedisStore, pid: int) -> Dispatcher:
-    return Dispatcher(store.link)
+def _dispatcher(url: str, namespace: str, pid: int) -> Dispatcher:
+    """One for each fleet, however many clients come and go: kombu never lets go of an app."""
+    return Dispatcher(RedisStore(url, namespace).link)
 
 
 class Coordinator:
@@ -54,7 +55,7 @@ class Coordinator:
         self._owning = Owning(store.link, self.id)
         me = CoordinatorInfo(self.id, f"{socket.gethostname()}:{getpid()}", is_service)
         self._heartbeat = Heartbeat(Presence(store.link.impatient), me, self._lease)
-        self._dispatcher = _dispatcher(store, getpid())
+        self._dispatcher = _dispatcher(store.link.address.url, store.link.key.namespace, getpid())
         self._tally = Tally()
         self._locks: FleetLocks | None = None
         self._to_commit: set[FleetRun] = set()
@@ -243,6 +244,8 @@ class Coordinator:
             for coordinator in census.silent_coordinators:
                 presence.remove_coordinator(coordinator, is_leaving=False)
         asleep = self._locks.look_after(census, may_judge_others=may_judge) if self._locks else {}
+        if self._too_new:
+            self._too_new.intersection_update(self._owning.orphans())
         look_at = cache(presence.queue)
         for run in self.runs.values():
             demand = run.top_up.demand().union(asleep.get(run.id, ()))

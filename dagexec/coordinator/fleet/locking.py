@@ -41,7 +41,8 @@ class FleetLocks:
         """Returns, for each run, the unserved queues on which its tickets are asleep."""
         if found := self._granting.deadlock():
             self._tickets.refuse(*found)
-        tickets = self._granting.table.tickets.values()
+        table = self._granting.table
+        tickets = table.tickets.values()
         own = [ticket for ticket in tickets if ticket.run in self._mine]
         unserved = {it.queue for it in own if it.task != WHOLE_RUN} - census.slots().keys()
         since = {queue: self._unserved_since.get(queue, census.now) for queue in unserved}
@@ -61,6 +62,12 @@ class FleetLocks:
             orphans = set(self._owning.orphans())
             left = [
                 it for it in tickets if it.run in orphans and it.state in ("waiting", "granted")
+            ]
+            # A run that loses its own locks ends, so they are taken only if somebody needs them.
+            obstacles = [table.obstacle(it) for it in own if it.state == "waiting"] if left else []
+            in_the_way = {obstacle.first.id for obstacle in obstacles if obstacle}
+            left = [
+                it for it in left if it.task != WHOLE_RUN or not it.holds or it.id in in_the_way
             ]
             self._tickets.set_state(left, "asleep", orphaned=True)
 

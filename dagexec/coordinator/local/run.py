@@ -7,10 +7,9 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -48,6 +47,22 @@ class Crew(Struct, frozen=True):
     executor: Executor | None = None
 
 
+class _Bell:
+    """Not a `SimpleQueue`, whose `get` waits for ever if a signal arrives as its timeout ends."""
+
+    def __init__(self) -> None:
+        self._silent = threading.Lock()
+        self._silent.acquire()
+
+    def ring(self) -> None:
+        """Only ever called under the run's lock."""
+        if self._silent.locked():
+            self._silent.release()
+
+    def wait(self, seconds: float) -> None:
+        self._silent.acquire(timeout=seconds)
+
+
 class LocalRun:
     """The number of lanes is the cap: each runs one task at a time."""
 
@@ -71,7 +86,7 @@ class LocalRun:
         self._state = scheduler.state
         self._worker = f"{socket.gethostname()}:{os.getpid()}"
         self._lock = threading.Lock()
-        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._bell = _Bell()
         self._seats: list[Seat] = []
         self._free_seats: list[Seat] = []
         self._lanes = 0
@@ -86,8 +101,7 @@ class LocalRun:
                     self._board.apply(event)
                 self._act()
             while self._state.ending is None and self._failure is None:
-                with suppress(Empty):
-                    self._alarm.get(timeout=self._patience())
+                self._bell.wait(self._patience())
                 if self._state.ending is None:
                     self._keep_watch()
         except BaseException as error:
@@ -153,7 +167,7 @@ class LocalRun:
         self._ledger.write(None)
         self._recruit()
         if self._state.ending is not None:
-            self._alarm.put(None)
+            self._bell.ring()
 
     def _recruit(self) -> None:
         """Start one more lane if there is work for it. It starts the next, and so on."""
@@ -169,7 +183,7 @@ class LocalRun:
         if self._has_returned:
             self._let_go()
         elif self._state.ending or self._failure or self._patience() < _WATCH_SECONDS:
-            self._alarm.put(None)
+            self._bell.ring()
 
     def _new_seat(self) -> Seat:
         crew = self._crew
@@ -211,7 +225,7 @@ class LocalRun:
             self._observer.watch(self._state, now)
             self._act()
             if self.threads.abandoned:
-                self.threads.give_up_if_stuck(self._busy_seats())
+                self.threads.give_up_if_stuck(self._busy_seats(), self._crew.slots)
                 self._act()
         finally:
             self._lock.release()
@@ -221,8 +235,7 @@ class LocalRun:
 
     def _wind_up(self) -> None:
         while any(seat.is_on_a_process for seat in self._busy_seats()):
-            with suppress(Empty):
-                self._alarm.get(timeout=_WATCH_SECONDS)
+            self._bell.wait(_WATCH_SECONDS)
         closers = [threading.Thread(target=it.process.close) for it in self._seats if it.process]
         for closer in closers:
             closer.start()

@@ -29,13 +29,14 @@ class ThreadWatch:
         elif now - thread.told_at >= order.recipe.grace:
             self._abandon(seat, thread, order)
 
-    def give_up_if_stuck(self, busy: list[Seat]) -> None:
+    def give_up_if_stuck(self, busy: list[Seat], slots: int) -> None:
         """End the run if all that is left waits for a slot or a lock of an abandoned thread."""
         board = self._board
         if not busy or not all(seat.is_abandoned for seat in busy) or board.state.ending:
             return
         awaits_a_retry = board.scheduler.next_due not in (None, board.state.deadline)
-        if board.has_ready or not awaits_a_retry:
+        awaits_another_run = board.locks and board.locks.waiting and not board.in_use
+        if len(busy) >= slots or not (awaits_a_retry or awaits_another_run):
             cause = f"{', '.join(self.abandoned)} did not stop"
             board.apply(StopRequested("timed_out", force=True, cause=cause))
 

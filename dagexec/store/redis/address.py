@@ -29,7 +29,7 @@ class Address:
         self._sentinel_options: dict[str, Any] = {}
         try:
             self._read(url.strip())
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, redis.RedisError):
             # The cause is left out, since it may quote a piece of the password.
             raise UsageError(
                 f"the broker URL must be {_FORMS}, with any of : / ? # @ in a password %-escaped"
@@ -59,7 +59,12 @@ class Address:
 
     def _read(self, url: str) -> None:
         parts = urlsplit(url)
-        if "@" in parts.path + parts.fragment and parts.netloc:
+        after_host = [
+            parts.path,
+            parts.fragment,
+            *(it.partition("=")[0] for it in parts.query.split("&")),
+        ]
+        if any("@" in part for part in after_host) and (parts.netloc or ":" in parts.path):
             raise ValueError("a password ran past the host")
         credentials, _, hosts = parts.netloc.rpartition("@")
         self._shown = f"{parts.scheme}://{hosts}{parts.path}"
@@ -89,5 +94,8 @@ class Address:
             del options["host"]
             if options.pop("connection_class", None):
                 options["ssl"] = True
+        if "ssl_cert_reqs" in options:  # Celery spells it CERT_REQUIRED.
+            options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
+        options.pop("decode_responses", None)  # Meant for another client of the same URL.
         self._options = options
         self.pool().make_connection()  # Refuses an option that does not exist.

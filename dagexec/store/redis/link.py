@@ -93,6 +93,8 @@ class Link:
 
     def close(self) -> None:
         """Drop idle connections. The link can still be used."""
+        if "impatient" in vars(self):
+            self.impatient.close()
         idle, self._idle = self._idle, deque()
         for connection in list(idle):
             connection.raw.disconnect()  # type: ignore[no-untyped-call]

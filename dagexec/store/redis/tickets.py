@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from dagexec.schedule.events import Deadlocked
+from dagexec.schedule.events import Deadlocked, StopRequested
 from dagexec.schedule.locks import Ticket, TicketState
 from dagexec.store.base import TicketChanges
 from dagexec.store.records import pack
@@ -12,6 +12,11 @@ from dagexec.store.redis.link import Link
 
 _requests = msgspec.msgpack.Decoder(Ticket)
 _standings = msgspec.msgpack.Decoder(tuple[int, int, TicketState, int])
+
+# Going on after another holder would interleave the two, and a rollback could undo its work.
+_HALT = pack(
+    StopRequested("timed_out", True, "it had no coordinator, and another run took its locks")
+)
 
 
 class RedisTickets:
@@ -46,7 +51,9 @@ class RedisTickets:
         """Put tickets to sleep or wake them: the caller's own, or those of runs with no owner."""
         owner = "" if orphaned else self._me
         link = self._link
-        link.send([link.script("ticket_sleep", t.run, t.task, state, owner) for t in tickets])
+        link.send(
+            [link.script("ticket_sleep", t.run, t.task, state, owner, _HALT) for t in tickets]
+        )
 
 
 def _ticket(key: bytes, request: bytes, standing: bytes) -> Ticket:

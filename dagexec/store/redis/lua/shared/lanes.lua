@@ -28,6 +28,11 @@ local function close_lane(lane, state)
   if redis.call('EXISTS', key.run(state.run)) == 1 then
     redis.call('HINCRBY', key.run(state.run), 'closed:' .. state.queue, 1)
     if state.orders ~= '' then count_busy(state.run, state.queue, -1) end
+    local finished, busy = unpack(redis.call('HMGET', key.run(state.run), 'finished', 'busy'))
+    if finished and busy == '0' and state.orders ~= '' then -- It was buried while tasks ran.
+      drop_ticket(state.run, ticket_id(state.run, WHOLE_RUN))
+      wake_listeners()
+    end
   end
 end
 
