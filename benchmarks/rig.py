@@ -30,7 +30,7 @@ class Rig:
     def start_worker(self, slots: int) -> None:
         """Return once each of its slots has run a task."""
         self.fleet.start_worker("--allow-shell", slots=slots, imports=["benchmarks.tasks"])
-        job = Job("warm-up", shapes.wide(slots), sleeps=[0.05] * slots)
+        job = Job("warm-up", shapes.wide(slots), sleeps=[0.05 + slots / 100] * slots)
         while not _all_at_once(self.run(job.workflow()).raise_for_status()):
             pass
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -34,6 +35,13 @@ def task_environment() -> dict[str, str]:
     """This process's environment, as tasks inherit it."""
     hidden = settings.PRIVATE_VARIABLES + _OF_AN_OUTER_TASK
     return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+
+
+def _poll(*descriptors: int) -> "select.poll":
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return poll
 
 
 class Launch(Struct, frozen=True):
@@ -83,12 +91,12 @@ class Child:
         self.send(wire.Setup(launch.permits, launch.preload, launch.path, account, self.boundary))
         self._unread = {"control": bytearray(), "outcomes": bytearray()}
         self._chunk = memoryview(bytearray(2**20))  # Takes a full pipe, so splits no boundary.
-        self._bell, self._everything = select.poll(), select.poll()
-        for descriptor in (self._control.fileno(), self._lifeline.fileno()):
-            self._bell.register(descriptor, select.POLLIN)
-            self._everything.register(descriptor, select.POLLIN)
-        for descriptor in (self._outcomes, self._output):
-            self._everything.register(descriptor, select.POLLIN)
+        bell = [self._control.fileno(), self._lifeline.fileno()]
+        self._polls = {
+            "messages": _poll(*bell),
+            "output": _poll(*bell, self._output),
+            "outcomes": _poll(*bell, self._output, self._outcomes),
+        }
 
     def send(self, message: object) -> None:
         with suppress(OSError):  # `wait` finds out that it has died.
@@ -103,9 +111,9 @@ class Child:
         """Take back the orders that have not started, and return how many there were."""
         return len(self._read(self._turns))
 
-    def wait(self, seconds: float, *, for_output: bool) -> bool:
-        """Wait for a message, or also for output. Returns whether all its processes are gone."""
-        events = (self._everything if for_output else self._bell).poll(seconds * 1000)
+    def wait(self, seconds: float, down_to: Literal["messages", "output", "outcomes"]) -> bool:
+        """Wait for those of these that are asked for. Returns whether its processes are gone."""
+        events = self._polls[down_to].poll(seconds * 1000)
         return any(descriptor == self._lifeline.fileno() for descriptor, _ in events)
 
     def messages(self) -> list[wire.FromRunner]:
@@ -141,8 +149,7 @@ class Child:
         """Let the runner close its providers, then make sure that nothing is left."""
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
-        gone = select.poll()
-        gone.register(self._lifeline, select.POLLIN)
+        gone = _poll(self._lifeline.fileno())
         if not self.is_ready or not gone.poll(_CLOSING_SECONDS * 1000):
             self.kill()
             gone.poll()

@@ -137,7 +137,8 @@ class Runner(Host):
             if self._is_told:
                 outcome.ending = "stopped"
                 self._wait_for_children()
-            os.write(self._output, boundary)
+            if order is not orders[-1]:
+                os.write(self._output, boundary)
             data = wire.frame(outcome)
             if len(data) > _FILLS_A_PIPE:
                 self._control.sendall(wire.frame(wire.Look()))

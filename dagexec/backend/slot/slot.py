@@ -74,7 +74,7 @@ def preload_problems(launch: Launch) -> list[str]:
     child, printed = Child(launch, None), b""
     try:
         while True:
-            is_dead = child.wait(1, for_output=True)
+            is_dead = child.wait(1, "output")
             printed = (printed + child.output())[-2000:]
             for message in child.messages():
                 if isinstance(message, wire.Ready):

@@ -19,7 +19,7 @@ from dagexec.schedule.commands import Order
 from dagexec.schedule.events import Outcome, TaskError
 from dagexec.store.records import LogChunk, Report, pack
 
-_LOOK_SECONDS = 0.05
+_LOOK_SECONDS = 0.1
 _SHIP_SECONDS = 0.25
 _CLEARING_UP_SECONDS = 3.0
 _INLINE_BYTES = 256
@@ -45,6 +45,7 @@ class Watch:
         self._orders = orders
         """Those not recalled."""
         self._recall_after = 3 * batch_seconds(orders)
+        self._may_fill_pipe = len(orders) > 1
         self._report = Report()
         self._ended = self._printed = 0
         """How many outcomes, and how many boundaries, have been read."""
@@ -62,14 +63,15 @@ class Watch:
         self._reason = self._desk.reason_to_stop(self._orders[0])
         if self._reason is not None:
             self._kill_at = 0.0
-        elif child.is_ready:
+        elif child.is_ready and len(self._orders) > 1:
             self._send(brief)
-            self._is_dead = child.wait(self._recall_after / 2, for_output=False)
+            self._is_dead = child.wait(self._recall_after / 2, "messages")
             self._read()
         while not (self._is_done or self._is_dead):
             if child.is_ready and not self._is_sent and self._reason is None:
                 self._send(brief)
-            self._is_dead = child.wait(self._supervise(), for_output=True)
+            pause = self._supervise()
+            self._is_dead = child.wait(pause, "outcomes" if self._may_fill_pipe else "output")
             self._read()
         self.child_is_spent |= self._is_dead or self._reason is not None
         if self._ended < len(self._orders):
@@ -89,6 +91,8 @@ class Watch:
         for message in child.messages():
             if isinstance(message, wire.Done):
                 self._is_done, self.child_is_spent = True, message.is_spent
+            elif isinstance(message, wire.Look):
+                self._may_fill_pipe = True
             elif isinstance(message, wire.Ready):
                 child.is_ready = True
             elif isinstance(message, wire.Question):

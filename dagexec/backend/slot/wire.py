@@ -6,7 +6,7 @@ They share a socket for the messages below, and three pipes:
   and the lane recalls the unstarted ones by taking the rest, so no order can go to both.
 - `outcomes` gets each outcome as it happens. The lane reads it when the batch ends, sticks or
   dies, so a quick task costs no wake-up and a crash loses nothing that was done.
-- `output` is the runner's stdout and stderr, with a boundary after each attempt.
+- `output` is the runner's stdout and stderr, with a boundary between the attempts of a batch.
 """
 
 import socket
