@@ -129,7 +129,9 @@ def test_a_secret_is_required_and_never_shown(stage, capsys):
     assert result["unset"].error.kind == "refused"
     assert "NO_SUCH_SECRET" in result["unset"].error.message
     if stage.client:
-        assert printed(stage, result, "function", capsys) == "out ***\n"
+        trace = result["function"].error.traceback
+        assert trace.endswith("PermissionError: *** was refused\n")
+        assert printed(stage, result, "function", capsys) == "out ***\n" + trace
 
 
 @in_one_mode

@@ -26,6 +26,12 @@ def until(file):
     return f"until test -e {file}; do sleep 0.02; done"
 
 
+def _heed_signals():
+    """A test run in the background, or under nohup, would pass them on as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class User:
     def __init__(self, folder, env=None):
         self.folder = folder
@@ -61,8 +67,7 @@ class User:
             encoding="utf-8",
             errors="surrogateescape",
             start_new_session=True,
-            # A test run in the background would pass on an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=_heed_signals,
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
             | streams,
         )
