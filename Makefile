@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 # Most tests wait on leases and child processes, so more of them than cores can run at once.
-PYTEST_ARGS ?= -n 3 --dist loadfile
+PARALLEL := -n 3 --dist loadfile
+# These run alone: Chromium drops its requests whenever a container adds a network interface.
+BROWSER_TESTS := tests/server/test_dashboard.py
 
 INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -14,7 +16,12 @@ demo: $(VENV)/.installed
 
 test: install check
 	$(VENV)/bin/python -m compileall -q dagexec
+ifdef PYTEST_ARGS
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
+else
+	$(VENV)/bin/pytest $(BROWSER_TESTS)
+	$(VENV)/bin/pytest $(PARALLEL) --ignore $(BROWSER_TESTS)
+endif
 
 check: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .
