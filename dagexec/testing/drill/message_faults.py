@@ -46,10 +46,16 @@ def meddle_with_messages(stage: Stage, copies: int, most: int) -> None:
     meddler = Meddler(stage)
     runs = stage.submit(layers(mode, depth=30, width=1, seconds=0.02) for mode in MODES)
     give_up = time.monotonic() + stage.patience
-    while not all(run.info().finished for run in runs) and time.monotonic() < give_up:
+    waves, eager = runs
+    while time.monotonic() < give_up:
+        has_eager_ended = eager.info().finished
+        if has_eager_ended and (LANE, eager.id) not in meddler.meddled:
+            # An eager run may need only one message, and a worker got to it first.
+            (eager,) = stage.submit([layers("eager", depth=3, width=1, seconds=0.02)])
+        elif has_eager_ended and waves.info().finished:
+            break
         stage.pause(0)
         meddler.meddle(copies, most)
-    waves, eager = runs
     missed = {(LANE, waves.id), (GATHER, waves.id), (LANE, eager.id)} - meddler.meddled.keys()
     stage.require(not missed, f"the drill caught no message of these kinds: {missed}")
     stage.finish()
