@@ -44,18 +44,25 @@ def meddle_with_messages(stage: Stage, copies: int, most: int) -> None:
     stage.worker()
     stage.coordinator()
     meddler = Meddler(stage)
-    runs = stage.submit(layers(mode, depth=30, width=1, seconds=0.02) for mode in MODES)
+    waves, eager = stage.submit(layers(mode, depth=30, width=1, seconds=0.02) for mode in MODES)
+    eager_runs = [eager]
     give_up = time.monotonic() + stage.patience
-    waves, eager = runs
+
+    def has_caught_an_eager_lane() -> bool:
+        return any((LANE, run.id) in meddler.meddled for run in eager_runs)
+
     while time.monotonic() < give_up:
-        has_eager_ended = eager.info().finished
-        if has_eager_ended and (LANE, eager.id) not in meddler.meddled:
-            # An eager run may need only one message, and a worker got to it first.
-            (eager,) = stage.submit([layers("eager", depth=3, width=1, seconds=0.02)])
-        elif has_eager_ended and waves.info().finished:
-            break
+        if all(run.info().finished for run in [waves, *eager_runs]):
+            if has_caught_an_eager_lane():
+                break
+            # An eager run may need only one message, and Redis gives it to the worker, which has
+            # waited longest. Of several at once, the worker cannot be first for all.
+            eager_runs += stage.submit(
+                layers("eager", depth=3, width=1, seconds=0.02) for _ in range(4)
+            )
         stage.pause(0)
         meddler.meddle(copies, most)
-    missed = {(LANE, waves.id), (GATHER, waves.id), (LANE, eager.id)} - meddler.meddled.keys()
+    missed = {(LANE, waves.id), (GATHER, waves.id)} - meddler.meddled.keys()
     stage.require(not missed, f"the drill caught no message of these kinds: {missed}")
+    stage.require(has_caught_an_eager_lane(), "the drill caught no lane of an eager run")
     stage.finish()
