@@ -3,6 +3,7 @@
 import threading
 
 import psutil
+import pytest
 
 from dagexec import Client, Workflow
 from tests.behaviour.tasks import nothing
@@ -21,14 +22,15 @@ def test_clients_that_are_closed_leave_no_connection_open(fleet):
     assert descriptors_after(20) < before + 10
 
 
-def test_an_abandoned_thread_does_not_end_a_run_that_waits_for_another_runs_lock():
+@pytest.mark.parametrize("run_locks", [[], ["own"]])
+def test_an_abandoned_thread_does_not_end_a_run_that_waits_for_another_runs_lock(run_locks):
     held, let_go, unstick = threading.Event(), threading.Event(), threading.Event()
     holder = Workflow().then("hold", lambda: (held.set(), let_go.wait(60)), locks="x")
     holding = threading.Thread(target=holder.run)
     holding.start()
     assert held.wait(60)
 
-    flow = Workflow(mode="eager", concurrency=4)
+    flow = Workflow(mode="eager", concurrency=4, locks=run_locks)
     flow.add("stuck", lambda: unstick.wait(60), timeout=0.05, grace=0, allow_failure=True)
     flow.add("waiter", nothing, locks="x")
     later = threading.Timer(0.2, let_go.set)

@@ -111,7 +111,7 @@ class Board:
                     break
                 orders.append(order)
                 tasks.append(heapq.heappop(ready)[1])
-        elif first.fence is not None:
+        elif first.kind == LOCKED:
             self.in_use.add(first.task)
         self.apply(events.Claimed(lane, worker, tasks))
         if self._observer.has_hooks:
