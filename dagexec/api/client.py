@@ -164,11 +164,8 @@ class Client:
             self._warn_if_unattended()
         return Run(store, run, is_new=first_record is not None)
 
-    def _has_service(self) -> bool:
-        return self._store.is_fleet is True and self._store.presence.census().has_service
-
     def _warn_if_unattended(self) -> None:
-        if not self._has_service():
+        if not self._store.has_service():
             self._has_warned = True
             log.warning("no coordinator is alive; runs wait until `dagexec coordinator` starts")
 

@@ -85,7 +85,7 @@ class Run:
         """
         request = retrying.Request(start_from, keep, concurrency)
         store, controls = self._store, Controls()
-        if store.is_fleet is True and store.presence.census().has_service:
+        if store.is_fleet is True and store.has_service():
             retrying.hand_over(store, self.id, request)
         else:
             with execution.interruptible(controls):

@@ -146,7 +146,7 @@ def cancel(
     handle.cancel(force=force)
     if before.finished is not None:
         say(f"run {handle.id} had ended already: {before.status}")
-    elif before.is_live or client._has_service():
+    elif before.is_live or client._store.has_service():
         say(f"cancelling run {handle.id}")
     else:
         say(f"run {handle.id} has no coordinator, so this command sees it to its end")

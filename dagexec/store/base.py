@@ -43,6 +43,9 @@ class Store(Protocol):
     @property
     def tickets(self) -> TicketStore: ...
 
+    def has_service(self) -> bool:
+        """Whether a coordinator service is alive, to take up runs that have no owner."""
+
     def runs(self) -> Iterator[RunInfo]:
         """Every run, newest first."""
 

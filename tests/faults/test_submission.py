@@ -29,13 +29,19 @@ def test_runs_wait_for_a_coordinator_and_say_so_then_outlive_their_submitters(st
     assert exit_status(stage, waiter) == 0
 
 
-def test_the_run_of_a_killed_foreground_command_is_adopted(stage):
+def foreground_runs_under_way(stage):
+    """A `dagexec run` in each mode, held mid-run beside a coordinator service."""
     stage.worker()
     commands = [stage.start("run", write_workflow(stage, mode)) for mode in MODES]
     stage.coordinator()
     runs = stored_runs(stage, 2)
     stage.plays |= {run.id: around(mode) for mode, run in runs.items()}
     stage.held(runs.values())
+    return commands
+
+
+def test_the_run_of_a_killed_foreground_command_is_adopted(stage):
+    commands = foreground_runs_under_way(stage)
 
     for command in commands:
         command.kill()
@@ -44,12 +50,7 @@ def test_the_run_of_a_killed_foreground_command_is_adopted(stage):
 
 
 def test_a_paused_foreground_command_wakes_to_find_its_run_finished_by_another(stage):
-    stage.worker()
-    commands = [stage.start("run", write_workflow(stage, mode)) for mode in MODES]
-    stage.coordinator()
-    runs = stored_runs(stage, 2)
-    stage.plays |= {run.id: around(mode) for mode, run in runs.items()}
-    stage.held(runs.values())
+    commands = foreground_runs_under_way(stage)
 
     for command in commands:
         command.freeze()

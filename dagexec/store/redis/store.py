@@ -43,6 +43,9 @@ class RedisStore:
     def close(self) -> None:
         self.link.close()
 
+    def has_service(self) -> bool:
+        return self.presence.census().has_service
+
     def check_writable(self) -> None:
         """Raise `StoreUnavailable` if Redis refuses writes, as it does when out of memory."""
         self.link.call("SET", self._key("probe"), 1, "PX", 1)

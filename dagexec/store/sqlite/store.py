@@ -37,6 +37,9 @@ class SqliteStore:
     def close(self) -> None:
         self._database.close()
 
+    def has_service(self) -> bool:
+        return False
+
     def create(self, info: RunInfo, graph: bytes) -> None:
         """Store a new run, and forget those that ended longer ago than the retention."""
         row = (info.id, info.name, info.user, info.mode, info.created, info.total, info.consults)
