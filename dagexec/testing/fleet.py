@@ -13,6 +13,7 @@ from dagexec.api.client import Client
 from dagexec.errors import DagexecError, StoreUnavailable, UsageError
 from dagexec.store.redis.store import RedisStore
 from dagexec.testing.waiting import wait_until
+from dagexec.testing.warden import start_warded
 
 Process = subprocess.Popen[bytes]
 
@@ -55,14 +56,12 @@ class LocalFleet:
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") if log else open(os.dup(2), "wb") as output:
-            process = subprocess.Popen(
+            process = start_warded(
                 [sys.executable, "-P", "-m", "dagexec", *arguments],
                 cwd=self._cwd,
                 env={**os.environ, **self.env, **(env or {})},
-                stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
             )
         self._commands[process.pid] = arguments[0]
         if log:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from dagexec.errors import StoreUnavailable, UsageError
 from dagexec.store.redis.store import RedisStore
 from dagexec.testing.waiting import wait_until
+from dagexec.testing.warden import start_warded
 
 
 def free_port(wanted: int = 0) -> int:
@@ -74,12 +75,8 @@ class RedisServer:
         config.write_text(
             f'{self._listening}appendonly yes\nappendfsync everysec\nsave ""\nlogfile redis.log\n'
         )
-        self.process = subprocess.Popen(
-            [find_program(), str(config.absolute()), *self._arguments],
-            cwd=self._folder,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        command = [find_program(), str(config.absolute()), *self._arguments]
+        self.process = start_warded(command, cwd=self._folder)
         try:
             wait_until(self._answers, "redis-server to answer")
         except BaseException:

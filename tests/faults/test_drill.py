@@ -12,6 +12,7 @@ from dagexec.testing.drill import scenarios
 from dagexec.testing.drill.members import living
 from dagexec.testing.drill.plays import around
 from tests.faults.support import LEASE, dagexec, exit_status
+from tests.ops.ending import ending
 
 
 def other_keys(stage):
@@ -43,7 +44,7 @@ def test_it_times_recoveries_harms_no_other_fleet_and_leaves_nothing(stage):
     stage.finish()
 
 
-def test_it_leaves_nothing_when_it_is_stopped(stage):
+def drill_with_a_frozen_worker(stage):
     drill = stage.start("drill", "--only", "freeze")
 
     def has_frozen_a_worker():
@@ -51,12 +52,24 @@ def test_it_leaves_nothing_when_it_is_stopped(stage):
             return any(it.status() == psutil.STATUS_STOPPED for it in drill.tree())
 
     stage.wait(has_frozen_a_worker, "a worker to be frozen")
+    return drill
+
+
+def test_it_leaves_nothing_when_it_is_stopped(stage):
+    drill = drill_with_a_frozen_worker(stage)
     assert other_keys(stage)
     assert processes_under(stage.folder)
     drill.process.send_signal(signal.SIGTERM)
 
     assert exit_status(stage, drill) == 130
     assert (other_keys(stage), processes_under(stage.folder)) == ([], [])
+
+
+def test_kill_9_leaves_no_process_not_even_a_frozen_one(stage):
+    drill = drill_with_a_frozen_worker(stage)
+
+    with ending(drill.tree()):
+        drill.kill_group()
 
 
 def test_it_names_a_broken_guarantee_and_exits_with_1(dagexec_redis, monkeypatch, capsys):

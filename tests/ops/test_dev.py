@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
@@ -13,6 +14,7 @@ from dagexec import Client
 from dagexec.testing.waiting import wait_until
 from tests.conftest import ROOT
 from tests.ops import jobs
+from tests.ops.ending import ending
 
 
 class Dev:
@@ -75,6 +77,16 @@ def test_a_signal_while_it_starts_leaves_nothing(dev):
     fleet.process.send_signal(signal.SIGHUP)
     assert fleet.process.wait(60) == 0
     expect_gone(processes)
+
+
+def test_kill_9_leaves_no_process(dev, monkeypatch):
+    with TemporaryDirectory() as folder:  # Short enough for a socket's path.
+        monkeypatch.setenv("TMPDIR", folder)
+        fleet = dev("--import", "tests.ops.jobs", "--port", "0")
+        client = Client(fleet.read("export DAGEXEC_BROKER="))
+        wait_until(client.enqueue(jobs.linger, queue="another").logs, "the task to start")
+        with ending(fleet.descendants()):
+            fleet.process.kill()
 
 
 def test_it_stops_and_says_so_when_a_part_dies(dev):
