@@ -38,9 +38,8 @@ def describe_wait(table: LockTable, ticket: Ticket) -> str:
     if obstacle is None:
         return "is being granted its locks"
     who = f"{'held by' if obstacle.first.holds else 'behind'} {obstacle.first}"
-    return (
-        f"waits for {obstacle.kind} {obstacle.name}, {who}, with {obstacle.ahead:,} ahead in line"
-    )
+    others = f", with {obstacle.ahead - 1:,} more ahead of it" if obstacle.ahead > 1 else ""
+    return f"waits for {obstacle.kind} {obstacle.name}, {who}{others}"
 
 
 class Explainer:

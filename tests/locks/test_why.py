@@ -64,9 +64,9 @@ def test_why_names_what_each_task_waits_for(stage):
                 "load": "waits for 2 of its items",
                 r"load[0]": "waits for the run's concurrency cap of 1",
                 r"load[1]": "waits for its fan-out's concurrency of 1",
-                "first": f"waits for lock db, {held}, with 1 ahead in line",
-                "second": "waits for lock db/1, behind run .* task first, with 1 ahead in line",
-                "pooled": f"waits for pool api, {held}, with 1 ahead in line",
+                "first": f"waits for lock db, {held}",
+                "second": "waits for lock db/1, behind run .* task first",
+                "pooled": f"waits for pool api, {held}",
                 "dependant": "waits for prerequisite busy",
                 "next_wave": "waits at the wave barrier: it is in wave 2, the run in 1",
             },
@@ -92,7 +92,7 @@ def test_the_commands_list_holders_waiters_and_busy_slots(stage, shared_fleet):
     stage.waiter("writer", locks=["db"])
     stage.waiter("another", locks=["db"])
     reader = newest_run(stage, "reader").id
-    reason = f"waits for lock db, held by run {reader} task reader, with 2 ahead in line"
+    reason = f"waits for lock db, held by run {reader} task reader, with 1 more ahead of it"
 
     tickets = json.loads(dagexec("locks", "--json", env=env))["tickets"]
     assert [(it["task"], it["state"]) for it in tickets] == [
