@@ -3,6 +3,7 @@
 import codecs
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
@@ -10,13 +11,16 @@ from typer import Argument, Option, Typer
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json, RunId, TaskId
 from dagexec.cli.output import local_time, print_json, print_table, say, show, some, tame, write
+from dagexec.errors import DagexecError
 from dagexec.graph.durations import format_duration
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
+    from dagexec.api.client import Client
     from dagexec.api.results import RunResult
     from dagexec.api.run import Output
+    from dagexec.store.records import RunInfo
 
 app = Typer()
 
@@ -25,6 +29,7 @@ Status = Literal[
 ]
 _RUNS_SHOWN = 50
 _ROWS_ON_A_TERMINAL = 200
+_REPLAYED_UP_TO = 20_000
 
 
 @app.command()
@@ -62,10 +67,10 @@ def status(
         say("no runs")
     else:
         rows = [
-            (it.id, it.name, it.status, f"{it.done}/{it.total}", it.user, local_time(it.created))
+            (it.id, it.name, it.status, it.user, local_time(it.created), _task_counts(client, it))
             for it in runs
         ]
-        print_table(("RUN", "NAME", "STATUS", "DONE", "USER", "STARTED"), rows)
+        print_table(("RUN", "NAME", "STATUS", "USER", "STARTED", "TASKS"), rows)
 
 
 @app.command()
@@ -110,6 +115,18 @@ def why(run: RunId, task: TaskId = None, broker: Broker = None, as_json: Json = 
         )
     else:
         show(f"nothing is waiting: {task or 'the run'} has ended")
+
+
+def _task_counts(client: "Client", run: "RunInfo") -> str:
+    """How tasks ended takes a replay to learn, so that is only for a small run that went wrong."""
+    from dagexec.cli.progress import totals
+
+    if run.finished and run.status != "succeeded" and run.total <= _REPLAYED_UP_TO:
+        with suppress(DagexecError):  # A damaged run is still listed.
+            state = client.get(run.id).result()._state
+            if state.ending:
+                return totals(state) or "none"
+    return f"{run.done:,}/{run.total:,} ended"
 
 
 def _print_tasks(result: "RunResult", wanted: str | None, limit: int | None) -> None:

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.text import Text
 
 from dagexec.cli.output import reader_may_be_gone, tame
-from dagexec.cli.progress import EVERY_TASK_UP_TO, Lines
+from dagexec.cli.progress import EVERY_TASK_UP_TO, Lines, have_run
 from dagexec.coordinator.observer import Event
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.state import Node, RunState
@@ -69,13 +69,12 @@ class Panel(Lines):
             self._live.update(Group(*lines), refresh=True)
 
     def _bar(self, state: RunState, now: float) -> Text:
-        done = state.total - state.unsettled
-        filled = _BAR_WIDTH * done // max(state.total, 1)
+        filled = _BAR_WIDTH * have_run(state) // max(state.total, 1)
         full, empty = "#-" if self._live.console.options.ascii_only else "━─"
         return Text.assemble(
             (full * filled, "red" if state.counts["failed"] else "green"),
             (empty * (_BAR_WIDTH - filled), "dim"),
-            f" {done:,}/{state.total:,}  {self._standing(state, now)}",
+            f" {self._standing(state, now)}",
         )
 
     def _activity(self, state: RunState, now: float) -> list[str]:

@@ -87,17 +87,22 @@ class Lines:
         is_due = now - self._totals_at > _TOTALS_SECONDS and done != self._done
         if state.total > EVERY_TASK_UP_TO and is_due and not state.ending:
             self._totals_at, self._done = now, done
-            self.write(f"{done:,}/{state.total:,}  {self._standing(state, now)}", "")
+            self.write(self._standing(state, now), "")
 
     def _standing(self, state: RunState, now: float) -> str:
-        """The time spent and left, the wave, and what has not succeeded."""
-        facts = [format_duration(round(now - self._began))]
+        """How many tasks have run, the time spent and left, the wave, and what did not succeed."""
+        facts = [f"{have_run(state):,}/{state.total:,}", format_duration(round(now - self._began))]
         left = self._estimate.seconds_left(state, now)
         if left is not None and left >= 1:
-            facts[0] += f", about {format_duration(_roughly(left))} left"
+            facts[-1] += f", about {format_duration(_roughly(left))} left"
         if state.settings.mode == "waves" and state.wave and len(state.settled_by) > 1:
             facts.append(f"wave {min(state.wave, len(state.settled_by))}/{len(state.settled_by)}")
         return "  ".join(filter(None, [*facts, totals(state, but="succeeded")]))
+
+
+def have_run(state: RunState) -> int:
+    """How many tasks have run to their end. Skipped and cancelled ones have not."""
+    return state.counts["succeeded"] + state.counts["failed"]
 
 
 def totals(state: RunState, but: str = "") -> str:

@@ -28,6 +28,7 @@ from dagexec.cli.output import print_json, reserve_stdout, results, say, show, w
 if TYPE_CHECKING:
     from dagexec.api.client import Client
     from dagexec.api.results import RunResult
+    from dagexec.api.run import Run
     from dagexec.coordinator.controls import Controls
     from dagexec.coordinator.observer import Hooks
 
@@ -119,8 +120,16 @@ def retry(
 
     reserve_stdout()
     client = options.client()
-    run, request = client.get(run).id, retrying.Request(start_from or (), keep, jobs)
-    if detach:
+    handle, request = client.get(run), retrying.Request(start_from or (), keep, jobs)
+    run = handle.id
+    if not start_from and (result := _flawless_result(handle)) is not None:
+        say(f"run {run} has succeeded already, so nothing ran")
+        say(f"redo a task and all after it with: dagexec retry {run} --from TASK")
+        if detach:
+            _print_id(run, as_json)
+        elif as_json:
+            write(f"{result.to_json()}\n".encode())
+    elif detach:
         retrying.hand_over(client._fleet("--detach"), run, request)
         client._warn_if_unattended()
         _print_id(run, as_json)
@@ -154,6 +163,14 @@ def cancel(
             finish_cancelling(client._store, handle.id, force, hooks, controls)
     if as_json:
         print_json({"run": handle.id, "status": handle.status()})
+
+
+def _flawless_result(run: "Run") -> "RunResult | None":
+    """A run can succeed with failures that were allowed, and a retry runs those again."""
+    if run.status() != "succeeded":
+        return None
+    result = run.result()
+    return result if result.ok and not result.counts["failed"] else None
 
 
 def _coordinate(

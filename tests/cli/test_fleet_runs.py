@@ -19,6 +19,9 @@ def test_run_gives_the_same_outcomes_on_a_fleet(fleet_user):
     assert fleet_user.json("retry last --detach") == {"run": report["run"]}
     assert "release succeeded" in fleet_user.run("wait last").stdout
     assert fleet_user.has("deployed")
+    again = fleet_user.run("retry last --detach")
+    assert again.stdout == f"{report['run']}\n"
+    assert "nothing ran" in again.stderr
 
 
 def test_a_key_names_one_run(fleet_user):

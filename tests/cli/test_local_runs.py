@@ -44,7 +44,8 @@ def test_status_lists_runs_and_finds_one_by_a_prefix(failed_release):
     (listed,) = user.json("status --name release --status failed")["runs"]
     assert (listed["name"], listed["status"]) == ("release", "failed")
     assert user.json("status --status succeeded") == {"runs": []}
-    assert re.search(rf"{listed['run']} +release +failed +6/6", user.run("status").stdout)
+    row = rf"{listed['run']} +release +failed .* 3 succeeded, 1 failed, 2 skipped\n"
+    assert re.search(row, user.run("status").stdout)
     rows = user.run(f"status {listed['run'][:4]} --status skipped").stdout.splitlines()[2:]
     assert [row.split()[0] for row in rows] == ["package", "deploy"]
     assert rows[0].endswith("because of lint")
@@ -72,6 +73,24 @@ def test_retry_runs_the_rest_under_the_same_id(user):
     assert (second["run"], second["status"]) == (first["run"], "succeeded")
     assert second["tasks"]["build"] == first["tasks"]["build"]
     assert user.has("deployed")
+
+
+def test_retry_of_a_run_that_succeeded_says_that_nothing_ran_and_how_to_redo_a_task(user):
+    user.write("flow.yaml", "tasks: {a: {run: echo a >> ran}}")
+    report = user.json("run flow.yaml")
+    again = user.run("retry last --json")
+    assert "nothing ran" in again.stderr
+    assert f"dagexec retry {report['run']} --from TASK" in again.stderr
+    assert json.loads(again.stdout) == report
+    assert "nothing ran" not in user.run("retry last --from a").stderr
+    assert (user.folder / "ran").read_text() == "a\na\n"
+
+
+def test_retry_of_a_run_that_succeeded_runs_a_failure_that_was_allowed(user):
+    user.write("flow.yaml", "tasks: {a: {run: test -e fixed, allow_failure: true}}")
+    user.run("run flow.yaml")
+    user.write("fixed")
+    assert user.json("retry last")["tasks"]["a"]["status"] == "succeeded"
 
 
 def test_a_cycle_beside_a_runnable_task_runs_nothing(user):

@@ -111,6 +111,24 @@ def test_a_terminal_shows_what_is_running_and_gets_its_cursor_back(user):
     os.close(screen)
 
 
+def test_the_items_of_a_cancelled_fan_out_are_not_shown_as_done(user):
+    tasks = {
+        "first": {"run": "true"},
+        "load": {"run": "sleep 600", "needs": "first", "for_each": list(range(7))},
+        "tidy": {"run": until("go"), "needs": "load", "when": "always"},
+    }
+    user.write("flow.json", json.dumps({"tasks": tasks}))
+    running, screen = on_a_terminal(user, "run flow.json")
+    read_until(screen, "  load[0] (")
+    running.send_signal(signal.SIGINT)
+    assert re.search(r" 1/10 .* 8 cancelled", read_until(screen, "  tidy ("))
+    user.write("go")
+    read_until(screen, "2 succeeded, 8 cancelled")
+    user.finish(running, status=130)
+    os.close(screen)
+    assert user.run("status").stdout.endswith("  2 succeeded, 8 cancelled\n")
+
+
 def test_closing_the_terminal_cancels_the_run_and_its_cleanup_runs(user):
     tidy = "tidy: {run: touch tidied, needs: a, when: always}"
     user.write("flow.yaml", f"tasks: {{a: {{run: sleep 600}}, {tidy}}}")
