@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dagexec import StoreUnavailable
+from dagexec import StoreUnavailable, Workflow
+from dagexec.api.why import lock_table
+from dagexec.store.records import FORMAT
 from dagexec.testing.drill import tasks
 from dagexec.testing.drill.members import living
 from dagexec.testing.drill.plays import HELD, MODES, Play, around
@@ -88,3 +90,49 @@ def test_runs_and_those_who_wait_for_them_survive_the_loss_of_the_latest_writes(
     for run, wait in zip(runs, waits, strict=True):
         assert run.result().ok
         assert wait.result().to_json() == run.result().to_json()
+
+
+@pytest.mark.parametrize("fate", ["deleted", "adopted"])
+def test_a_run_in_a_newer_format_that_is_an_orphan_no_more_hides_no_later_run(stage, fate):
+    link = stage.fleet.store.link
+    newer = stage.fleet.client.submit(around("waves").flow).id
+    link.call("HSET", link.key("run", newer), "format", FORMAT + 1)
+    said(stage, stage.coordinator(), f"run {newer} is in a newer format")
+
+    change = {
+        "deleted": ("DEL", link.key("run", newer)),
+        "adopted": ("HSET", link.key("run", newer), "owner", "a-newer-coordinator"),
+    }
+    link.send([change[fate], ("ZREM", link.key("orphans"), newer)])
+
+    later = stage.fleet.client.submit(around("waves").flow)
+    stage.wait(lambda: later.info().is_live, "the later run to be adopted")
+
+
+def test_a_damaged_run_keeps_its_lock_until_its_last_running_task_has_ended(stage):
+    store, client, folder = stage.fleet.store, stage.fleet.client, stage.folder
+    stage.joined(stage.worker("--allow-shell", slots=3), stage.coordinator())
+    holder, waiter = Workflow("holder", locks=["db"]), Workflow("waiter", locks=["db"])
+    for name in ("first", "last"):
+        stubborn = f"trap '' TERM; touch {name}; while test -e {name}; do sleep 0.02; done"
+        holder.add(name, run=f"{stubborn}; touch {name}-ended", grace="10m")
+    waiter.add("next", run="test -e first-ended && test -e last-ended")
+
+    def holders():
+        return [it.run for it in lock_table(store).tickets.values() if it.holds]
+
+    damaged = client.submit(holder)
+    stage.wait(lambda: (folder / "first").exists() and (folder / "last").exists(), "both tasks")
+    waiting = client.submit(waiter)
+    store.link.call("RPUSH", store.link.key("journal", damaged.id), b"\xc1")
+    damaged.cancel()  # So that its coordinator reads on.
+    stage.ended(damaged)
+    assert (damaged.info().status, holders()) == ("failed", [damaged.id])
+
+    (folder / "first").unlink()
+    stage.wait(lambda: len(store.presence.lanes()) == 1, "the first task's lane to close")
+    assert holders() == [damaged.id]
+
+    (folder / "last").unlink()
+    stage.ended(waiting)
+    assert waiting.result().ok
