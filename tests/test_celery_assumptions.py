@@ -197,11 +197,10 @@ def test_an_idle_connection_that_redis_closed_is_noticed_without_sending(link):
         wait_until(connection.can_read, "the connection to end", timeout=10)
 
 
-def test_a_sentinel_pool_tells_where_the_master_is_and_its_connections_ask_on_connect():
+def test_a_connection_asks_our_sentinels_where_the_master_is():
     pool = Address(f"redis+sentinel://127.0.0.1:{free_port()}/main").pool()
-    for ask in (pool.get_master_address, pool.make_connection().connect):
-        with pytest.raises(redis.sentinel.MasterNotFoundError):
-            ask()
+    with pytest.raises(redis.sentinel.MasterNotFoundError, match="no sentinel answered"):
+        pool.make_connection().connect()
 
 
 def test_redis_py_does_not_try_again_by_itself(monkeypatch):

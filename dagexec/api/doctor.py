@@ -153,7 +153,7 @@ def _failover(facts: Mapping[str, str]) -> Finding:
     if "min-replicas-to-write" not in facts:
         return _unknown("failover", wanted, "CONFIG GET")
     if facts["min-replicas-to-write"] == "0":
-        detail = "a primary that has been replaced still takes writes, so tasks may run twice"
+        detail = "a primary that is cut off still takes writes, so tasks may run twice"
         return Finding("failover", "warning", detail, f"set {wanted}, and keep two replicas")
     return Finding("failover", "ok", "a primary with no replica refuses writes")
 

@@ -7,9 +7,9 @@ import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
-from redis.sentinel import Sentinel, SentinelConnectionPool
 
 from dagexec.errors import UsageError
+from dagexec.store.redis.sentinels import Place, following_pool
 
 _FORMS = (
     "redis://[[user]:password@]host[:port][/db], rediss://... for TLS, unix:///path/to/socket "
@@ -24,7 +24,7 @@ class Address:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._sentinels: list[tuple[str, int]] = []
+        self._sentinels: list[Place] = []
         self._master = ""
         self._sentinel_options: dict[str, Any] = {}
         try:
@@ -54,8 +54,8 @@ class Address:
             return redis.ConnectionPool(**options)
         quick = timeouts | {"socket_timeout": 1.0, "socket_connect_timeout": 1.0}
         tls = {name: value for name, value in options.items() if name.startswith("ssl")}
-        watchers = Sentinel(self._sentinels, sentinel_kwargs=quick | tls | self._sentinel_options)
-        return SentinelConnectionPool(self._master, watchers, **options)  # type: ignore[no-untyped-call]
+        watching = quick | tls | self._sentinel_options | {"protocol": 2, "decode_responses": True}
+        return following_pool(self._master, self._sentinels, watching, options)
 
     def _read(self, url: str) -> None:
         parts = urlsplit(url)

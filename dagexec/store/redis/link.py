@@ -20,7 +20,6 @@ Command: TypeAlias = Sequence[Any]
 
 _FRESH_SECONDS = 0.5
 _GREETING_SECONDS = 2.0
-_SILENT_SENTINELS_SECONDS = 30.0
 
 
 class _Connection:
@@ -41,7 +40,6 @@ class Link:
         self._idle: deque[_Connection] = deque()
         self._pid = os.getpid()
         self._sources: dict[str, str] = {}
-        self._ask_sentinels_at = 0.0
 
     @cached_property
     def impatient(self) -> "Link":
@@ -84,7 +82,6 @@ class Link:
             if not isinstance(error, redis.RedisError | OSError):
                 raise
             self.close()
-            self._ask_sentinels_at = 0.0
             raise StoreUnavailable(f"cannot use Redis at {self.address}: {_why(error)}") from None
         connection.scripts |= new
         connection.used = time.monotonic()
@@ -102,8 +99,6 @@ class Link:
     def _take(self) -> _Connection:
         if self._pid != os.getpid():
             self._pid, self._idle, self._pool = os.getpid(), deque(), self.address.pool()
-        if self._idle and self.address.has_sentinels and time.monotonic() > self._ask_sentinels_at:
-            self._follow_master()
         while self._idle:
             try:
                 connection = self._idle.pop()
@@ -114,17 +109,6 @@ class Link:
             except (IndexError, redis.ConnectionError):
                 continue
         return self._connect()
-
-    def _follow_master(self) -> None:
-        """After a planned failover the old master takes writes for ten seconds, and drops them."""
-        self._ask_sentinels_at = time.monotonic() + _SILENT_SENTINELS_SECONDS
-        try:
-            master = self._pool.get_master_address()  # type: ignore[attr-defined]
-        except redis.RedisError:
-            return  # The master may be well. If it is not, that shows by itself.
-        self._ask_sentinels_at = time.monotonic() + _FRESH_SECONDS / 2
-        if any((each.raw.host, each.raw.port) != master for each in list(self._idle)):  # type: ignore[attr-defined]
-            raise redis.ConnectionError("its sentinels have named another master")
 
     def _connect(self) -> _Connection:
         raw: AbstractConnection = self._pool.connection_class(**self._pool.connection_kwargs)
@@ -141,6 +125,4 @@ class Link:
 def _why(error: Exception) -> str:
     if isinstance(error, redis.AuthenticationError):
         return "it refused the user name or password"
-    if isinstance(error, redis.sentinel.MasterNotFoundError):
-        return "no sentinel answered with the master's address"
     return str(error).partition(" script: ")[0] or type(error).__name__

@@ -1,6 +1,5 @@
 """Private brokers, for the faults that would harm a shared one."""
 
-import subprocess
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +8,7 @@ from dagexec.errors import StoreUnavailable
 from dagexec.store.redis.store import RedisStore
 from dagexec.testing.redis_server import RedisServer, find_program, free_port
 from dagexec.testing.waiting import wait_until
+from dagexec.testing.warden import start_warded
 
 _SENTINELS = 3
 
@@ -25,6 +25,7 @@ class WatchedRedis(RedisServer):
         super().__init__(folder / "master", ["--repl-diskless-sync-delay", "0"])
         self._home = folder
         self._others = ExitStack()
+        self._sentinels: list[int] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as others:
@@ -36,7 +37,7 @@ class WatchedRedis(RedisServer):
             replica.url = replica.url.replace(replica.password, self.password)
             others.enter_context(replica)
             wait_until(lambda: b"state=online" in _ask(self.url, "INFO"), "the replica to follow")
-            ports = [self._start_sentinel(others) for _ in range(_SENTINELS)]
+            ports = self._sentinels = [self._start_sentinel(others) for _ in range(_SENTINELS)]
             wait_until(lambda: all(map(_is_ready, ports)), "the sentinels to meet")
             self._others = others.pop_all()
         hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
@@ -45,6 +46,17 @@ class WatchedRedis(RedisServer):
 
     def __exit__(self, *_: object) -> None:
         self._others.close()
+
+    def begin_failover(self) -> bool:
+        """Have the replica take over. The last sentinel leads, as a client would ask it last."""
+        return bool(self._tell_sentinel("FAILOVER"))
+
+    def is_replaced(self) -> bool:
+        """Whether the replica has been promoted."""
+        return int(self._tell_sentinel("GET-MASTER-ADDR-BY-NAME")[1]) != self.port
+
+    def _tell_sentinel(self, command: str) -> Any:
+        return _ask(f"redis://127.0.0.1:{self._sentinels[-1]}", "SENTINEL", command, "drill")
 
     def _start_sentinel(self, others: ExitStack) -> int:
         port = free_port()
@@ -57,7 +69,7 @@ class WatchedRedis(RedisServer):
             "sentinel down-after-milliseconds drill 2000\nsentinel failover-timeout drill 4000\n"
         )
         command = [find_program(), config.name, "--sentinel"]
-        process = subprocess.Popen(command, cwd=self._home, start_new_session=True)
+        process = start_warded(command, cwd=self._home)
         others.callback(process.wait)
         others.callback(process.kill)
         return port

@@ -3,9 +3,11 @@
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 
+from dagexec.testing.drill.brokers import WatchedRedis
 from dagexec.testing.drill.members import Member, send
-from dagexec.testing.drill.plays import MODES, around
+from dagexec.testing.drill.plays import MODES, around, layers
 from dagexec.testing.drill.stage import Stage
 from dagexec.testing.drill.worker_faults import begin, time_out_during
 
@@ -55,6 +57,22 @@ def fail_over(stage: Stage, harm: signal.Signals) -> None:
     stage.submit(around(mode) for mode in MODES)
     stage.finish()
     stage.require(_services(stage) == everyone, "a process was restarted")
+
+
+def switch_master(stage: Stage) -> None:
+    """A planned failover, while tasks start and end all the time. None of them may run twice."""
+    assert isinstance(stage.redis, WatchedRedis)
+    stage.worker(slots=6)
+    stage.coordinator()
+    runs = stage.submit(layers(mode, depth=60, width=2, seconds=0.02) for mode in MODES)
+    for run in runs:
+        stage.wait(partial(stage.effects, run, "end"), f"a task of {run.id} to end")
+    stage.wait(stage.redis.begin_failover, "a sentinel to begin the failover")
+    began = time.monotonic()
+    stage.wait(stage.redis.is_replaced, "the replica to be promoted")
+    (later,) = stage.submit([around("waves")])
+    stage.timed("a new run's task started", began, 4.0, at=stage.held([later])[0].at)
+    stage.finish()
 
 
 def kill_everything(stage: Stage) -> None:

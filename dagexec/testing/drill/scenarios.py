@@ -73,6 +73,7 @@ SCENARIOS = {
         partial(redis_faults.fail_over, harm=signal.SIGSTOP),
         WatchedRedis,
     ),
+    "sentinel-planned": Scenario("a planned failover", redis_faults.switch_master, WatchedRedis),
     "outage-timeout": Scenario(
         "timeout during a Redis outage", redis_faults.time_out_during_outage, durable_redis
     ),

@@ -1,0 +1,118 @@
+"""Connections that believe a master only for as long as its sentinels do.
+
+In a planned failover the old master goes on answering for ten seconds after its replica has been
+promoted, and all that it is sent meanwhile is lost. Only the sentinel that leads the failover knows
+of it from the start, so every one of them is asked.
+"""
+
+import time
+from typing import Any, NamedTuple, TypeAlias
+
+import redis
+from redis.sentinel import (
+    MasterNotFoundError,
+    Sentinel,
+    SentinelConnectionPool,
+    SentinelManagedConnection,
+)
+
+Place: TypeAlias = tuple[str, int]
+
+_FRESH_SECONDS = 0.05
+"""A sentinel takes two ticks of its timer to promote a replica, which is at least twice this."""
+_SHUNNED_FOR = 30
+"""A sentinel that does not answer is left out for so many times the wait that it caused."""
+_PROMOTED = ("none", "reconf_slaves", "update_config")
+
+
+class _View(NamedTuple):
+    """What one sentinel believes."""
+
+    epoch: int
+    master: Place
+    is_promoting: bool
+
+
+def following_pool(
+    name: str, places: list[Place], sentinel_options: dict[str, Any], options: dict[str, Any]
+) -> redis.ConnectionPool:
+    """A pool of connections to the master that some sentinels watch under a name."""
+    kind = _FollowingTls if options.pop("ssl", False) else _Following
+    sentinels = _Sentinels(places, sentinel_options)
+    return SentinelConnectionPool(name, sentinels, connection_class=kind, **options)  # type: ignore[no-untyped-call]
+
+
+class _Sentinels(Sentinel):
+    def __init__(self, places: list[Place], options: dict[str, Any]) -> None:
+        super().__init__(places, sentinel_kwargs=options)
+        self._shunned_until = dict.fromkeys(self.sentinels, 0.0)
+        self._latest: tuple[float, list[_View]] = (float("-inf"), [])
+
+    def discover_master(self, service_name: str) -> Place:
+        views = self._ask(service_name) or self._ask(service_name, everyone=True)
+        if not views:
+            raise MasterNotFoundError("no sentinel answered with the master's address")
+        return _agreed_master(views)
+
+    def confirm(self, name: str, master: Place) -> None:
+        """Raise unless what this master has been sent so far will outlast any planned failover."""
+        asked_at, views = self._latest
+        if time.monotonic() - asked_at > _FRESH_SECONDS:
+            views = self._ask(name)
+        # With no sentinel in reach the master may still be well.
+        if views and _agreed_master(views) != master:
+            raise redis.ConnectionError("its sentinels have named another master")
+
+    def _ask(self, name: str, *, everyone: bool = False) -> list[_View]:
+        asked_at, views = time.monotonic(), []
+        for sentinel, shunned_until in self._shunned_until.items():
+            if (began := time.monotonic()) >= shunned_until or everyone:
+                try:
+                    views.append(_view_of(sentinel, name))
+                except redis.RedisError:
+                    wasted = time.monotonic() - began
+                    self._shunned_until[sentinel] = began + wasted * _SHUNNED_FOR
+        self._latest = asked_at, views
+        return views
+
+
+def _view_of(sentinel: redis.Redis, name: str) -> _View:
+    # The state names the old master until the other replicas have all followed the new one.
+    asking = sentinel.pipeline(transaction=False)
+    asking.sentinel_master(name, return_responses=True)
+    asking.sentinel_get_master_addr_by_name(name, return_responses=True)
+    state, (host, port) = asking.execute()
+    is_promoting = state.get("failover-state", "none") not in _PROMOTED
+    return _View(state["config-epoch"], (host, port), is_promoting)
+
+
+def _agreed_master(views: list[_View]) -> Place:
+    if any(view.is_promoting for view in views):
+        raise redis.ConnectionError("its sentinels are promoting a replica")
+    return max(views).master
+
+
+class _Following(SentinelManagedConnection):
+    def can_read(self, timeout: float = 0) -> bool:
+        """Asked of an idle connection, to see whether it is still of use."""
+        self._confirm()
+        return bool(super().can_read(timeout))
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        """A master that was replaced may be frozen, and would keep the caller waiting."""
+        self._confirm()
+        super().send_packed_command(command, check_health)  # type: ignore[no-untyped-call]
+
+    def read_response(self, *args: Any, **kwargs: Any) -> Any:
+        """A reply from a master that is being replaced counts as lost, as its write may be."""
+        reply = super().read_response(*args, **kwargs)
+        self._confirm()
+        return reply
+
+    def _confirm(self) -> None:
+        pool = self.connection_pool
+        pool.sentinel_manager.confirm(pool.service_name, (self.host, self.port))
+
+
+class _FollowingTls(_Following, redis.SSLConnection):
+    pass
