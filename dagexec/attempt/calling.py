@@ -1,7 +1,9 @@
 """One attempt of a `call` task: bind the arguments, call, and pack the value."""
 
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
-from types import CoroutineType
+from itertools import takewhile
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any, get_args, get_origin
 
 from dagexec.attempt import providers, values
@@ -26,11 +28,26 @@ def call(
     value = host.invoke(function, arguments, context is not None)
     if type(value) is CoroutineType:
         value = host.wait_for(value, context is not None)
+    if signature.yields or order.feeds:
+        value = _drained(value, order, host)
     try:
         packed = None if value is None else host.pack(value, signature.returns)
     except ValueError as error:
         raise Problem("value", f"its value cannot be recorded: {error}") from None
     return packed, context._spawned() if context else None
+
+
+def _drained(value: Any, order: Order, host: Host) -> Any:
+    """What an iterator yields, as a list: that work is the attempt's, and can be done once only."""
+    if type(value) is AsyncGeneratorType:
+        return host.wait_for(_listed(value), False)
+    if isinstance(value, Iterator):
+        return list(takewhile(lambda _: not host.is_told(order), value))
+    return value
+
+
+async def _listed(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 def _in_request(task: Any, request_id: str, retries: int, /, **arguments: Any) -> Any:

@@ -1,9 +1,10 @@
 """What a task function takes and returns."""
 
 import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from types import GenericAlias, SimpleNamespace
+from typing import Any, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -23,10 +24,12 @@ class Signature(Struct, frozen=True):
     """Those annotated `Context`."""
     takes_any_name: bool = False
     returns: Any = Any
+    yields: bool = False
     is_celery_task: bool = False
 
 
 _BARE = Signature()
+_YIELDING = (Iterator, Generator, AsyncIterator, AsyncGenerator)
 _known: WeakKeyDictionary[Function, Signature] = WeakKeyDictionary()
 
 
@@ -60,9 +63,10 @@ def _inspect(function: Function) -> Signature:
         found = inspect.signature(function)
     except ValueError:  # Some built-ins have none.
         return Signature(takes_any_name=True)
-    if not found.parameters and found.return_annotation is found.empty:
-        return _BARE
     inner = inspect.unwrap(getattr(function, "func", function))
+    yields = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+    if not (found.parameters or yields) and found.return_annotation is found.empty:
+        return _BARE
     namespace = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or inspect)
 
     def resolved(annotation: Any) -> Any:
@@ -79,6 +83,9 @@ def _inspect(function: Function) -> Signature:
 
     every = found.parameters.values()
     named = [each for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    returns = function if isinstance(function, type) else resolved(found.return_annotation)
+    if get_origin(returns) in _YIELDING:  # A generator's value is the list of what it yields.
+        returns = GenericAlias(list, get_args(returns)[:1] or Any)
     parameters = {each.name: resolved(each.annotation) for each in named}
     return Signature(
         parameters,
@@ -90,5 +97,6 @@ def _inspect(function: Function) -> Signature:
         ),
         tuple(name for name, each in parameters.items() if Context in alternatives(each)),
         any(each.kind is each.VAR_KEYWORD for each in every),
-        function if isinstance(function, type) else resolved(found.return_annotation),
+        returns,
+        yields,
     )

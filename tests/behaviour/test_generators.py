@@ -1,0 +1,35 @@
+"""A generator's work belongs to its attempt, and its value is the list of what it yields."""
+
+from datetime import date
+
+from tests.behaviour.stage import in_one_mode, values
+from tests.behaviour.tasks import echo, yielding
+
+pytestmark = in_one_mode
+
+
+def test_every_reader_gets_all_that_was_yielded(stage):
+    flow = stage.flow(concurrency=1)
+    for source in (yielding.days, yielding.numbers, yielding.lazily):
+        flow.add(source.__name__, source)
+    flow.add("weekdays", yielding.weekday, for_each="days")
+    flow.add("first", echo, for_each="lazily")
+    flow.add("second", echo, for_each="lazily")
+
+    found = values(stage.run(flow))
+
+    assert (found["days"], found["weekdays"]) == ([date(2024, 3, 1), date(2024, 3, 2)], [4, 5])
+    assert found["numbers"] == [0, 1]
+    assert found["first"] == found["second"] == ["A", "B"]
+
+
+def test_a_generator_fails_and_times_out_like_any_function(stage):
+    flow = stage.flow(concurrency=1)
+    flow.add("broken", yielding.broken_halfway)
+    flow.add("endless", yielding.endless, timeout="100ms")
+
+    result = stage.run(flow)
+
+    assert result["broken"].error.message == "halfway"
+    assert result["endless"].error.kind == "timeout"
+    assert result.abandoned == ()
