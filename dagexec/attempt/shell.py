@@ -1,9 +1,12 @@
 """One attempt of a `run` task."""
 
+import errno
 import os
 import shutil
 import signal
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,10 @@ from dagexec.graph.refs import Held, Ref, as_text
 from dagexec.schedule.commands import Order
 
 _DEFAULT_SIGNALS = (signal.SIGINT, signal.SIGPIPE, signal.SIGTERM, signal.SIGXFSZ)
+_TOO_LONG = (
+    "its command, its item or a variable is too long to start a process with (Linux takes 128 KiB"
+    " for each); pass a file's path instead"
+)
 
 
 class Shell:
@@ -26,10 +33,11 @@ class Shell:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._output = str(scratch / "output.json")
+        self._outputs = (f"{scratch}/output-{number}.json" for number in count())
+        """One for each attempt, so that nothing which one leaves there can harm the next."""
         self._environment = dict(os.environb)
         self._bash = shutil.which("bash") or "bash"
-        self._nothing = self._write("nothing.json", b"{}", 0o400)
+        self._nothing = str(scratch / "nothing.json")
         self._brief: Brief | None = None
         self._of_the_run: dict[bytes, bytes] = {}
 
@@ -40,28 +48,40 @@ class Shell:
         words = (
             [self._bash, "-eo", "pipefail", "-c", command] if isinstance(command, str) else command
         )
+        if not os.access(self._nothing, os.F_OK):  # At first, and after a sweep of old files.
+            self._scratch.mkdir(0o700, exist_ok=True)
+            self._write("nothing.json", b"{}", 0o400)
+        output = next(self._outputs)
         try:
             pid = os.posix_spawnp(
                 words[0],
                 list(words),
-                self._variables(order, host),
+                self._variables(order, host, output),
                 setpgroup=0,  # So that a script's `kill 0` reaches only the script.
                 setsigdef=_DEFAULT_SIGNALS,
             )
         except OSError as error:
+            if error.errno == errno.E2BIG:
+                raise Problem("value", _TOO_LONG) from None
             raise Problem("exit", f"cannot start {words[0]!r}: {error.strerror}", "done") from None
         except ValueError as error:
             raise Problem("value", f"its item or a param cannot be passed: {error}") from None
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        written = self._take_output()
+        written = _take(output) if os.access(output, os.F_OK) else b""
         if status:
             raise Problem("exit", describe_exit(status), "done")
+        if written is None:
+            raise Problem("value", "DAGEXEC_OUTPUT is the path of one file; write JSON to it")
         return _as_value(written) if written.strip() else None
 
-    def _variables(self, order: Order, host: Host) -> dict[bytes, bytes]:
+    def _variables(self, order: Order, host: Host, output: str) -> dict[bytes, bytes]:
         if host.brief is not self._brief:
             self._of_the_run, self._brief = self._run_variables(host.brief), host.brief
-        own = {"DAGEXEC_TASK": order.id, "DAGEXEC_ATTEMPT": str(order.attempt)}
+        own = {
+            "DAGEXEC_TASK": order.id,
+            "DAGEXEC_ATTEMPT": str(order.attempt),
+            "DAGEXEC_OUTPUT": output,
+        }
         if order.fence is not None:
             own["DAGEXEC_FENCE"] = str(order.fence)
         if order.args or order.inputs:
@@ -87,7 +107,6 @@ class Shell:
                 "DAGEXEC_USER": brief.user,
                 "DAGEXEC_INPUTS": self._nothing,
                 "DAGEXEC_FAILURES": self._nothing,
-                "DAGEXEC_OUTPUT": self._output,
             }
         )
 
@@ -100,14 +119,18 @@ class Shell:
         path.chmod(mode)
         return str(path)
 
-    def _take_output(self) -> bytes:
-        if not os.access(self._output, os.F_OK):
-            return b""
-        try:
-            with open(self._output, "rb") as file:
-                return file.read(limits.VALUE_BYTES + 1)
-        finally:
-            os.unlink(self._output)
+
+def _take(output: str) -> bytes | None:
+    """Remove what a command left at a path. Returns its content, or None if it is no file."""
+    try:
+        if not os.path.isfile(output):
+            return None
+        with open(output, "rb") as file:
+            return file.read(limits.VALUE_BYTES + 1)
+    finally:
+        with suppress(OSError):
+            os.unlink(output)
+        shutil.rmtree(output, ignore_errors=True)
 
 
 def _encoded(variables: dict[str, str]) -> dict[bytes, bytes]:

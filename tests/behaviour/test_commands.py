@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
+from concurrent.futures import ThreadPoolExecutor
 
+from dagexec.testing.waiting import wait_until
 from tests.behaviour.stage import SECRET, in_one_mode, in_processes, values
 from tests.behaviour.tasks import broken, echo
 from tests.behaviour.tasks.printing import chatter, leak
@@ -142,6 +145,7 @@ def test_output_is_kept_whole_up_to_a_limit_and_beyond_it_the_cut_is_marked(stag
 
     logs = printed(stage, stage.run(flow).raise_for_status(), None, capsys)
 
+    logs = re.sub(r"\n\[\.\.\. too much output.*\n", "", logs)  # Only if it was still running.
     assert logs.startswith("a" * 65537 + "first\n")
     assert logs.endswith("last\n")
     before, cut, after = logs[65537:].partition(" bytes cut ...]\n")
@@ -162,3 +166,36 @@ def test_each_item_has_its_own_logs_even_in_a_batch(stage):
         logs[output.task] += output.data
     assert list(logs.values()) == [b"item %d\nwarning\n" % number for number in range(200)]
     assert run.logs("talk[150]") == "item 150\nwarning\n"
+
+
+@in_one_mode
+def test_a_command_that_misuses_its_files_harms_no_later_one(stage):
+    flow = stage.flow(concurrency=1, defaults={"allow_failure": True})
+    flow.then("folder", run='mkdir "$DAGEXEC_OUTPUT"; touch "$DAGEXEC_OUTPUT/file"')
+    flow.then("pipe", run='mkfifo "$DAGEXEC_OUTPUT"')
+    flow.then("sweep", run='rm -r "$(dirname "$DAGEXEC_OUTPUT")"')
+    flow.then("huge", run="true", for_each=["x" * 200_000])
+    flow.then("later", run='cp "$DAGEXEC_INPUTS" "$DAGEXEC_OUTPUT"')
+
+    result = stage.run(flow)
+
+    for task in ("folder", "pipe"):
+        assert result[task].error.message.startswith("DAGEXEC_OUTPUT is the path of one file")
+    assert "its item or a variable is too long" in result["huge[0]"].error.message
+    assert (result["sweep"].ok, result["later"].value) == (True, {})
+
+
+@in_processes
+@in_one_mode
+def test_a_flood_of_output_says_why_it_stops_while_the_task_runs(stage):
+    wait = 'until test -e "$DAGEXEC_PARAM_FOLDER/go"; do sleep 0.02; done'
+    flow = stage.flow().then("flood", run=f"head -c 2000000 /dev/zero; {wait}; echo last")
+    earlier = {info.id for info in stage.client.runs()}
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(stage.run, flow)
+        try:
+            (new,) = wait_until(lambda: {info.id for info in stage.client.runs()} - earlier)
+            wait_until(lambda: "too much output" in stage.client.get(new).logs())
+        finally:
+            (stage.folder / "go").touch()
+    assert stage.client.get(running.result().id).logs().endswith("last\n")

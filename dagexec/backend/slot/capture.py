@@ -6,6 +6,7 @@ from dagexec.attempt.problems import MASK
 from dagexec.graph import limits
 
 _LAST_WORDS = 2000
+_PAUSE = b"\n[... too much output; the end of it follows when this attempt is over ...]\n"
 
 
 class Capture:
@@ -18,6 +19,7 @@ class Capture:
         self._unsent = bytearray()
         self._tail = bytearray()
         self._size = 0
+        self._has_paused = False
 
     def add(self, data: bytes) -> None:
         if self._secrets:
@@ -29,7 +31,10 @@ class Capture:
         self._keep(data)
 
     def take(self) -> bytes:
-        """What is new of the head."""
+        """What is new of the head, and once, why there will be no more for now."""
+        if self._size > limits.ATTEMPT_LOG_HEAD + limits.ATTEMPT_LOG_TAIL and not self._has_paused:
+            self._has_paused = True
+            self._unsent += _PAUSE
         unsent, self._unsent = self._unsent, bytearray()
         return bytes(unsent)
 
@@ -38,10 +43,11 @@ class Capture:
         self._keep(self._undecided)
         beyond_head = self._size - limits.ATTEMPT_LOG_HEAD
         if beyond_head <= 0:
-            return self.take()
+            return bytes(self._unsent)
         tail = self._tail[-min(beyond_head, limits.ATTEMPT_LOG_TAIL) :]
         cut = beyond_head - len(tail)
-        return self.take() + (f"\n[... {cut:,} bytes cut ...]\n".encode() if cut else b"") + tail
+        mark = f"\n[... {cut:,} bytes cut ...]\n".encode() if cut else b""
+        return bytes(self._unsent) + mark + tail
 
     def last_words(self) -> str:
         return self._tail[-_LAST_WORDS:].decode(errors="replace")

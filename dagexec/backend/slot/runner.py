@@ -6,7 +6,9 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +32,7 @@ from dagexec.schedule.commands import Order
 T = TypeVar("T")
 
 _FILLS_A_PIPE = 16_000
+_LONGEST_IMPORT_SECONDS = 60.0
 _CLEAN_EXITS = ("SystemExit", "SystemExit: 0")
 
 
@@ -95,6 +98,7 @@ class Runner(Host):
         self._functions: dict[str, Function] = {}
         self._pid, self._folder = os.getpid(), os.getcwd()
         self._is_told = False
+        self._extension = 0.0
         self._spared: list[int] = []
         """Processes that belong to a module or a provider rather than to an attempt."""
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
@@ -107,7 +111,7 @@ class Runner(Host):
         decode = msgspec.msgpack.Decoder(wire.Batch).decode
         while True:
             batch = decode(wire.receive(self._control))
-            self.brief = batch.brief or self.brief
+            self.brief, self._extension = batch.brief or self.brief, 0.0
             providers_made = providers.count_made()
             self._run(batch.orders)
             if providers.count_made() != providers_made:
@@ -161,7 +165,8 @@ class Runner(Host):
             return function
         self._check_permit(call, call.partition(":")[0])
         try:
-            function = find_function(call)
+            with self._outside_timeout():
+                function = find_function(call)
         except ImportError as error:
             raise Problem("refused", f"cannot import {call}: {error}", "unable") from None
         self._check_permit(call, home_module(function))
@@ -189,6 +194,17 @@ class Runner(Host):
 
     def is_told(self, order: Order) -> bool:
         return self._is_told
+
+    @contextmanager
+    def _outside_timeout(self) -> Iterator[None]:
+        """A slow import would time out on every retry, since each gets a new process."""
+        began = time.monotonic()
+        self._control.sendall(wire.frame(wire.Extension(self._extension + _LONGEST_IMPORT_SECONDS)))
+        try:
+            yield
+        finally:
+            self._extension += min(time.monotonic() - began, _LONGEST_IMPORT_SECONDS)
+            self._control.sendall(wire.frame(wire.Extension(self._extension)))
 
     def _check_permit(self, call: str, module: str) -> None:
         imports = self._setup.permits.imports

@@ -53,6 +53,7 @@ class Watch:
         self._errands: list[Future[None]] = []
         self._is_sent = self._is_done = self._is_dead = False
         self._since = self._shipped = time.monotonic()
+        self._extension = 0.0
         self._reason: Reason | None = None
         self._kill_at = float("inf")
 
@@ -93,6 +94,8 @@ class Watch:
                 self._is_done, self.child_is_spent = True, message.is_spent
             elif isinstance(message, wire.Look):
                 self._may_fill_pipe = True
+            elif isinstance(message, wire.Extension):
+                self._extension = message.seconds
             elif isinstance(message, wire.Ready):
                 child.is_ready = True
             elif isinstance(message, wire.Question):
@@ -125,8 +128,8 @@ class Watch:
         order = self._orders[self._ended]
         if self._report.returned or now > self._shipped + _SHIP_SECONDS:
             self._ship(order)
-        timeout = order.recipe.timeout if self._is_sent else None
-        deadline = float("inf") if timeout is None or self._reason else self._since + timeout
+        timeout = order.recipe.timeout if self._is_sent and not self._reason else None
+        deadline = float("inf") if timeout is None else self._since + self._extension + timeout
         reason = self._desk.reason_to_stop(order) or ("timeout" if now >= deadline else None)
         if reason and self._reason is None:
             self._reason, self._kill_at = reason, now + order.recipe.grace * self._is_sent

@@ -70,6 +70,12 @@ class Look(_Message):
     """A pipe is about to fill up."""
 
 
+class Extension(_Message):
+    """How much of the batch's time so far is for importing, which counts towards no timeout."""
+
+    seconds: float
+
+
 class Question(_Message):
     method: str
     arguments: list[Any]
@@ -80,7 +86,7 @@ class Done(_Message):
     """The runner should not be used again."""
 
 
-FromRunner: TypeAlias = Ready | Look | Question | Done
+FromRunner: TypeAlias = Ready | Look | Extension | Question | Done
 
 
 def frame(message: object) -> bytes:
