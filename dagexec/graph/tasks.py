@@ -18,7 +18,7 @@ Duration: TypeAlias = "float | str | timedelta"
 Function: TypeAlias = Callable[..., Any]
 Mode: TypeAlias = Literal["waves", "eager"]
 Policy: TypeAlias = Literal["continue", "fail_fast"]
-When: TypeAlias = Literal["success", "always", "failure"]
+When: TypeAlias = Literal["success", "always", "failure", "needs_failed"]
 Backoff: TypeAlias = Literal["fixed", "exponential"]
 
 
@@ -142,6 +142,11 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     defaults: Recipe = Recipe()
     folder: str | None = None
     """Where the tasks of a run on one machine start."""
+
+
+def awaits_failure(recipe: Recipe) -> bool:
+    """Whether a task is for when something went wrong, so that skipping it is no loss."""
+    return recipe.when in ("failure", "needs_failed")
 
 
 def takes_locks(holder: Recipe | Settings) -> bool:

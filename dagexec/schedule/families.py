@@ -51,6 +51,8 @@ def add_spawned(state: RunState, owner: Node, spawned: list[Task]) -> None:
     _check_room(state, len(spawned))
     if len(list(lineage(state, owner))) > _DEEPEST_SPAWN:
         raise ValueError(f"spawned tasks are nested more than {_DEEPEST_SPAWN} deep")
+    if owner.task.recipe.run_as != "admin" and any(it.recipe.run_as == "admin" for it in spawned):
+        raise ValueError("only a task with run_as: admin may spawn another that has it")
     outside = {need for task in spawned for need in task.needs} - {task.id for task in spawned}
     for need in outside:
         if need not in state.index or not is_ancestor(state, state.node(need), owner):

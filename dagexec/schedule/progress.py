@@ -185,7 +185,7 @@ class Progress:
             self.settle(node, "skipped")
         elif state.halt and (state.forced or not (node.cleanup and state.any_started)):
             self._give_up(node)
-        elif node.cleanup and task.recipe.when == "failure" and not node.alarmed:
+        elif node.cleanup and not self._is_called_for(node):
             self.settle(node, "skipped")
         else:
             try:
@@ -218,6 +218,13 @@ class Progress:
             return False
         node.blocked_by = pair.task.id if pair.phase == "failed" else pair.blocked_by
         return node.blocked_by is not None or node.cleanup or not self.state.halt
+
+    def _is_called_for(self, cleanup: Node) -> bool:
+        when = cleanup.task.recipe.when
+        if when == "needs_failed" and not cleanup.is_item:
+            needs = (self.state.nodes[index] for index in cleanup.parents)
+            return any(need.phase == "failed" or self._was_interrupted(need) for need in needs)
+        return cleanup.alarmed or when != "failure"
 
     def _give_up(self, node: Node) -> None:
         """Settle a task that a halt keeps from starting, or from starting again."""

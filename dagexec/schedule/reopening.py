@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from dagexec.graph.tasks import awaits_failure
+from dagexec.schedule.ancestry import is_ancestor, lineage
 from dagexec.schedule.state import FINAL, Node, RunState, Setbacks
 
 
@@ -14,6 +16,15 @@ def cleanups_that_ran(state: RunState) -> list[str]:
         and not node.is_item
         and (node.outcome or node.phase == "running" or any(n.outcome for n in state.members(node)))
     ]
+
+
+def must_not_repeat(state: RunState, lost: Node, start_from: Collection[str]) -> bool:
+    """Whether a lost task may have done its work, and nobody has asked by name to risk that."""
+    if lost.task.recipe.on_worker_lost != "fail":
+        return False
+    line = {node.index for node in lineage(state, lost)}
+    named = (state.node(name) for name in start_from)
+    return not any(node.index in line or is_ancestor(state, node, lost) for node in named)
 
 
 def reopen(state: RunState, start_from: Collection[str]) -> None:
@@ -54,7 +65,7 @@ class _Review:
                 return True
         if node.family is not None:
             return False
-        was_not_needed = node.task.recipe.when == "failure" and node.phase == "skipped"
+        was_not_needed = awaits_failure(node.task.recipe) and node.phase == "skipped"
         return node.phase != "succeeded" and not was_not_needed
 
     def _any_parent_waits(self, node: Node) -> bool:

@@ -174,3 +174,15 @@ def test_endless_spawning_is_ended_by_max_tasks(stage):
 
     assert (result.status, len(result)) == ("failed", 21)
     assert "max_tasks" in result["root"].error.message
+
+
+def test_only_an_admin_task_may_spawn_another(stage):
+    flow = stage.flow(concurrency=1)
+    flow.add("ordinary", spawning.spawn_an_admin)
+    flow.add("trusted", spawning.spawn_an_admin, run_as="admin")
+
+    result = stage.run(flow)
+
+    assert "run_as: admin" in result["ordinary"].error.message
+    assert "ordinary/admin" not in result
+    assert result["trusted/admin"].ok

@@ -107,3 +107,16 @@ def test_a_run_that_lost_its_locks_asks_for_nothing_and_then_uses_its_new_fence(
     run.send(events.Granted(WHOLE_RUN, 9))
     assert [run.scheduler.order(node).fence for node in run.commands.offers] == [9]
     assert [ticket.name for ticket in run.commands.tickets] == ["locked"]
+
+
+def test_needs_failed_heeds_a_prerequisite_that_was_stopped_and_not_one_that_never_began():
+    run = Driver(
+        task("deploy"),
+        task("migrate", "deploy"),
+        task("roll back", "deploy", when="needs_failed", for_each=1),
+        task("restore", "migrate", when="needs_failed"),
+    )
+    run.start("deploy")
+    run.cancel()
+    run.succeed("deploy", ending="stopped")
+    assert (run.offered, run["restore"].phase) == (["roll back[0]"], "skipped")

@@ -1,7 +1,7 @@
 """What `retry RUN` runs again."""
 
 from dagexec.graph.tasks import Retry
-from dagexec.schedule.reopening import cleanups_that_ran
+from dagexec.schedule.reopening import cleanups_that_ran, must_not_repeat
 from tests.schedule.driver import Driver, task
 
 
@@ -64,3 +64,20 @@ def test_only_cleanups_that_ran_are_named():
     run = Driver(task("a"), task("tidy", "a", when="always"), task("undo", "a", when="failure"))
     run.succeed("a", "tidy")
     assert cleanups_that_ran(run.state) == ["tidy"]
+
+
+def test_a_retry_that_waits_for_rest_is_called_off_if_a_task_that_must_not_repeat_is_lost():
+    run = Driver(task("bad"), task("charge", on_worker_lost="fail"))
+    run.start("charge")
+    run.fail("bad")
+    run.retry()
+    run.fail("charge", ending="lost")
+    assert (run["charge"].attempts, run.offered, run.state.ending) == (1, [], "failed")
+
+
+def test_naming_a_lost_task_its_owner_or_an_ancestor_lets_it_repeat():
+    run = Driver(task("a"), task("other"), task("pay", "a", for_each=1, on_worker_lost="fail"))
+    run.succeed("a", "other")
+    run.fail("pay[0]", ending="lost")
+    names = ("a", "other", "pay", "pay[0]")
+    assert [it for it in names if must_not_repeat(run.state, run["pay[0]"], [it])] == ["other"]

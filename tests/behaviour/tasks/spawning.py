@@ -64,3 +64,7 @@ def fetch(folder, item):
     if item == "slow":
         Trace(folder).wait_for("end parse[1]")
     return item
+
+
+def spawn_an_admin(ctx: Context):
+    ctx.spawn("admin", echo, run_as="admin")
