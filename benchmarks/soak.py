@@ -12,9 +12,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.soaking import Soak
 from dagexec.errors import DagexecError
 from dagexec.testing.drill.brokers import durable_redis
-from dagexec.testing.drill.soak import Soak
 from dagexec.testing.drill.stage import Stage
 
 

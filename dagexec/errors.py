@@ -67,7 +67,7 @@ class NewerFormat(UnreadableRun):
 
 
 class RunFailed(DagexecError):
-    """Raised by `raise_for_status()` for a run that did not succeed."""
+    """Raised by `raise_for_status()` for a run that did not succeed, or `wait()` if it cannot."""
 
 
 class Fail(Exception):

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def broker() -> str | None:
     if url is not None or "DAGEXEC_BROKER_FILE" not in os.environ:
         return url
     path = os.environ["DAGEXEC_BROKER_FILE"]
+    if re.search(r"://|:.*@", path):
+        raise UsageError("DAGEXEC_BROKER_FILE holds a URL, not a file's path; use DAGEXEC_BROKER")
     try:
         url = Path(path).read_text(encoding="utf-8-sig").strip()
     except (OSError, ValueError) as error:
@@ -38,7 +41,11 @@ def home() -> Path:
     """The folder that holds this machine's history and locks."""
     from platformdirs import user_state_path
 
-    return Path(os.environ.get("DAGEXEC_HOME") or user_state_path("dagexec")).expanduser()
+    chosen = os.environ.get("DAGEXEC_HOME") or user_state_path("dagexec")
+    try:
+        return Path(chosen).expanduser()
+    except RuntimeError:
+        raise UsageError(f"DAGEXEC_HOME: the user in {str(chosen)!r} has no home folder") from None
 
 
 def user() -> str:

@@ -1,33 +1,20 @@
 """`Client`: the recorded runs of a fleet, or of this machine."""
 
-import logging
 from collections.abc import Collection, Mapping
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
-from dagexec import settings
 from dagexec.api import execution
 from dagexec.api.preparation import Choices
+from dagexec.api.registry import Registry
 from dagexec.api.results import RunResult
 from dagexec.api.run import Run
 from dagexec.api.workflow import Workflow
 from dagexec.coordinator.controls import Controls
 from dagexec.coordinator.observer import Hooks
-from dagexec.errors import UnknownRun, UsageError
-from dagexec.graph.graph import Graph
+from dagexec.errors import UsageError
 from dagexec.graph.keywords import TaskKeys
-from dagexec.graph.names import name_fault
-from dagexec.graph.tasks import Function, takes_locks
-from dagexec.schedule.events import Begun
-from dagexec.schedule.locks import Ticket
-from dagexec.schedule.scheduler import Scheduler
+from dagexec.graph.tasks import Function
 from dagexec.store.records import RunInfo
-
-if TYPE_CHECKING:
-    from dagexec.store.redis.store import RedisStore
-    from dagexec.store.sqlite.store import SqliteStore
-
-log = logging.getLogger("dagexec")
 
 
 class Client:
@@ -39,9 +26,7 @@ class Client:
     def __init__(
         self, broker: str | None = None, *, namespace: str | None = None, user: str | None = None
     ) -> None:
-        self._user = user or settings.user()
-        self._store = _open(settings.broker() if broker is None else broker, namespace)
-        self._has_warned = False
+        self._registry = Registry(broker, namespace, user)
 
     def __enter__(self) -> Self:
         return self
@@ -51,7 +36,7 @@ class Client:
 
     def close(self) -> None:
         """Close its connections. Submitted runs go on."""
-        self._store.close()
+        self._registry.store.close()
 
     def run(
         self,
@@ -66,9 +51,9 @@ class Client:
         Takes `cancel`, `on_progress`, `on_event` and `on_error` as `Workflow.run` does.
         """
         controls = Controls(hooks.pop("cancel", None))
-        graph = self._prepare(flow, Choices(params, only))
+        graph = self._registry.prepare(flow._draft, Choices(params, only))
         with execution.interruptible(controls):
-            return self._coordinate(graph, Hooks(**hooks), controls)
+            return self._registry.coordinate(graph, Hooks(**hooks), controls)
 
     def submit(
         self,
@@ -85,7 +70,7 @@ class Client:
         """
         if hooks:
             raise UsageError(f"{min(hooks)} cannot be sent with a submitted run; use run() for it")
-        return self._submit(Choices(params, only).for_fleet(flow._draft), key)
+        return self._registry.submit(Choices(params, only).for_fleet(flow._draft), key)
 
     def enqueue(
         self,
@@ -105,21 +90,11 @@ class Client:
 
     def size(self) -> int:
         """How many tasks are pending or running, over all runs."""
-        return sum(info.total - info.done for info in self._store.unfinished())
+        return sum(info.total - info.done for info in self._registry.store.unfinished())
 
     def get(self, run: str) -> Run:
         """The run with an id or a unique prefix of one; `last` is this user's newest."""
-        if run == "last":
-            found = [info.id for info in self.runs(user=self._user, limit=1)]
-            if not found:
-                raise UnknownRun(f"{self._user} has no runs yet")
-        else:
-            found = self._store.find(run) if run else []
-        if len(found) > 1:
-            raise UsageError(
-                f"{run!r} starts {len(found)} run ids, such as {found[0]} and {found[1]}"
-            )
-        return Run(self._store, found[0] if found else self._store.info(run).id)
+        return self._registry.get(run)
 
     def runs(
         self,
@@ -130,62 +105,4 @@ class Client:
         limit: int | None = None,
     ) -> list[RunInfo]:
         """Recorded runs, newest first."""
-        matching = (
-            info
-            for info in self._store.runs()
-            if name in (None, info.name)
-            and status in (None, info.status)
-            and user in (None, info.user)
-        )
-        return list(islice(matching, limit))
-
-    def _fleet(self, purpose: str) -> "RedisStore":
-        if self._store.is_fleet is False:
-            raise UsageError(f"{purpose} needs a fleet; give --broker URL or set DAGEXEC_BROKER")
-        return self._store
-
-    def _prepare(self, flow: Workflow, choices: Choices) -> Graph:
-        prepare = choices.for_fleet if self._store.is_fleet else choices.for_this_machine
-        return prepare(flow._draft)
-
-    def _coordinate(self, graph: Graph, hooks: Hooks, controls: Controls) -> RunResult:
-        store = self._store
-        if store.is_fleet is True:
-            return execution.run_on_fleet(store, graph, hooks, controls, self._user)
-        return execution.run_on_this_machine(store, graph, hooks, controls, self._user)
-
-    def _submit(self, graph: Graph, key: str | None, user: str | None = None) -> Run:
-        store = self._fleet("submitting")
-        if key is not None and (fault := name_fault(key)):
-            raise UsageError(f"a key {fault}")
-        info = execution.new_info(graph, user=user or self._user)
-        run, first_record = store.create(info, graph, key=key, tickets=_first_tickets(graph))
-        if first_record and not self._has_warned:
-            self._warn_if_unattended()
-        return Run(store, run, is_new=first_record is not None)
-
-    def _warn_if_unattended(self) -> None:
-        if not self._store.has_service():
-            self._has_warned = True
-            log.warning("no coordinator is alive; runs wait until `dagexec coordinator` starts")
-
-
-def _open(broker: str | None, namespace: str | None) -> "RedisStore | SqliteStore":
-    """Each is imported only when chosen: a run on one machine needs no Redis client."""
-    if broker is None:
-        from dagexec.store.sqlite.store import SqliteStore
-
-        return SqliteStore(settings.home())
-    from dagexec.store.redis.store import RedisStore
-
-    return RedisStore(broker, namespace)
-
-
-def _first_tickets(graph: Graph) -> list[Ticket]:
-    """Those that the run asks for at once. Taking them now keeps submissions in their order."""
-    if not takes_locks(graph.settings) and not any(takes_locks(it.recipe) for it in graph.tasks):
-        return []
-    scheduler = Scheduler(graph)
-    scheduler.handle(1.0, Begun())
-    commands = scheduler.take_commands()
-    return [] if commands.settled else commands.tickets
+        return self._registry.runs(name, status, user, limit)

@@ -24,7 +24,7 @@ def load(source: str | os.PathLike[str]) -> "Workflow":
 
 
 def load_draft(source: str) -> Draft:
-    """`load` for commands that run nothing, which spares them importing the code that runs."""
+    """`load` without a `Workflow`, which spares `check` importing the code that runs one."""
     return read_file(Path(source)) if _is_data(source) else _import(source)._draft
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -37,6 +37,17 @@ class Choices(Struct, frozen=True):
     only: Collection[str] | None = None
     overrides: Mapping[str, Any] | None = None
     """Top-level keys that replace the workflow's own."""
+
+    @classmethod
+    def typed(cls, pairs: list[str] | None, only: list[str] | None, **overrides: object) -> Self:
+        """From the options of a command or a request, where None is one that was not given."""
+        params = {}
+        for pair in pairs or ():
+            name, equals, params[name] = pair.partition("=")
+            if not equals:
+                raise UsageError(f"a param is given as NAME=VALUE, and {name!r} has no '='")
+        given = {key: value for key, value in overrides.items() if value is not None}
+        return cls(params, only or None, given)
 
     def for_threads(self, draft: Draft) -> Graph:
         graph = self._checked(draft, runs_here=True, on_threads=True)
@@ -85,7 +96,7 @@ class Choices(Struct, frozen=True):
 
     def _narrowed(self, graph: Graph) -> Graph:
         wanted = [self.only] if isinstance(self.only, str) else self.only
-        return planning.only(graph, wanted) if wanted else graph
+        return graph if wanted is None else planning.only(graph, list(wanted))
 
     @staticmethod
     def _sealed(draft: Draft, graph: Graph) -> Graph:

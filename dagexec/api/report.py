@@ -64,6 +64,16 @@ def task_report(facts: Facts, fetch: values.Fetch) -> dict[str, Any]:
     return report | {"item": _json_value(facts.item, fetch)} if facts.is_item else report
 
 
+def setback_of(facts: Facts) -> str:
+    """For a list of tasks: this one's error, or why it was skipped, or nothing."""
+    because = facts.skipped_because and f"because of {facts.skipped_because}"
+    return in_a_line(str(facts.error or because or ""))
+
+
+def in_a_line(text: str) -> str:
+    return text.partition("\n")[0][:200]
+
+
 def attempt_reports(node: Node) -> list[dict[str, Any]]:
     """Each attempt of a task that has ended, earliest first."""
     attempts = [*(node.setbacks.earlier if node.setbacks else ()), (node.outcome, node.claim)]

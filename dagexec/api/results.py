@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class Wave(NamedTuple):
+    """The tasks that were released together."""
+
     tasks: tuple[str, ...]
     settled_by: str | None
     """`chord` or `coordinator`; None until it has settled."""
@@ -163,6 +165,11 @@ class RunResult(Mapping[str, TaskResult[Any]]):
         from dagexec.api.report import run_report
 
         return run_report(self, self._state, self._fetch).decode()
+
+
+def state_of(result: RunResult) -> RunState:
+    """What is behind a result, for dagexec's own reports."""
+    return result._state
 
 
 class _Values(ValuesView[TaskResult[Any]]):

@@ -64,7 +64,7 @@ class Run:
 
     def wait(self, timeout: float | None = None) -> RunResult:
         """Return its result once it has ended. A `TimeoutError` leaves it running."""
-        return self._wait(timeout, Hooks())
+        return wait_for(self._store, self.id, timeout, Hooks())
 
     def cancel(self, *, force: bool = False) -> None:
         """Ask it to stop, and return at once. Its cleanups still run, unless forced."""
@@ -122,7 +122,7 @@ class Run:
                 if not chunks:
                     break
                 replica.caught_up()  # These may be of tasks that were added since.
-                yield from _belonging(replica.scheduler.state, chunks, node)
+                yield from outputs(replica.scheduler.state, chunks, node)
             if is_over:
                 return
             time.sleep(_FOLLOW_SECONDS)
@@ -136,13 +136,14 @@ class Run:
         may_come = not is_over and owner in state.index and not state.node(owner).settled
         return None if may_come and task not in state.index else state.find(task)
 
-    def _wait(self, timeout: float | None, hooks: Hooks) -> RunResult:
-        state = wait_for(self._store, self.id, timeout, hooks)
-        return RunResult(self.info(), state, partial(self._store.values, self.id))
 
-
-def _belonging(state: RunState, chunks: list[LogChunk], owner: Node | None) -> Iterator[Output]:
+def outputs(state: RunState, chunks: list[LogChunk], owner: Node | None) -> Iterator[Output]:
+    """The chunks of a task and its members, or with None of every task."""
     for chunk in chunks:
         node = state.nodes[chunk.task] if chunk.task >= 0 else None
-        if node is None or owner is None or any(it is owner for it in lineage(state, node)):
+        if (
+            node is None
+            or owner is None
+            or any(it.index == owner.index for it in lineage(state, node))
+        ):
             yield Output(node.task.id if node else "", chunk.attempt, chunk.data)

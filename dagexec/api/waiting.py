@@ -1,10 +1,12 @@
 """Following a run that another process coordinates."""
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
+from dagexec.api.results import RunResult
 from dagexec.coordinator.observer import Hooks, Observer, WarningKind
-from dagexec.errors import RunVanished, StoreUnavailable, UnknownRun, UnreadableRun, UsageError
+from dagexec.errors import RunFailed, RunVanished, StoreUnavailable, UnknownRun, UnreadableRun
 from dagexec.schedule.commands import queue_of
 from dagexec.schedule.state import RunState
 from dagexec.store.replica import Replica
@@ -19,8 +21,8 @@ _CONCERN_SECONDS = {"unattended": 1.0, "unserved": 8.0, "outage": 0.0}
 
 def wait_for(
     store: "RedisStore | SqliteStore", run: str, timeout: float | None, hooks: Hooks
-) -> RunState:
-    """Return a run's state once it has ended, having warned of whatever keeps it from ending."""
+) -> RunResult:
+    """Return a run's result once it has ended, having warned of whatever keeps it from ending."""
     began = checked = time.monotonic()
     observer, replica = Observer(run, hooks), Replica(store, run)
     replica.caught_up()
@@ -32,11 +34,11 @@ def wait_for(
             state = replica.caught_up().scheduler.state
             observer.tell(state, replica.news)
             if info.finished is not None and state.ending is not None:
-                return state
+                return RunResult(info, state, partial(store.values, run))
             if info.finished is not None and store.info(run).finished is not None:
                 raise UnreadableRun(f"run {run} was given up, since it could not be read")
             if info.status == "interrupted" and not store.is_fleet:
-                raise UsageError(f"run {run} was interrupted; resume it with: dagexec retry {run}")
+                raise RunFailed(f"run {run} was interrupted; resume it with: dagexec retry {run}")
             if store.is_fleet is True and now - checked > 0.5:
                 checked = now
                 concerns.note(_fleet_concerns(store, state, info.is_live), now)

@@ -1,7 +1,7 @@
 """`Workflow`: a graph of tasks, defined in Python or loaded from a file."""
 
 import threading
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from os import PathLike
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -23,6 +23,8 @@ Member: TypeAlias = Function | str | Mapping[str, Any]
 
 
 class RunKeys(TypedDict, total=False):
+    """The keywords of `Workflow.run`."""
+
     only: Collection[str] | None
     broker: str | None
     executor: Executor | None
@@ -126,7 +128,7 @@ class Workflow:
         option, such as `retry=3`, applies to each member that does not set it itself.
         """
         shared = {
-            key: value
+            key: list(value) if isinstance(value, Iterator) else value  # Every member reads it.
             for key, value in keywords.items()
             if key in TaskKeys.__annotations__ and not callable(value)
         }

@@ -56,7 +56,9 @@ def _signature(task: Task, missing: list[Fault], unimportable: list[Fault]) -> S
     except NoSuchFunction as error:
         missing.append(Fault(str(error), path))
     except (Exception, SystemExit) as error:
-        unimportable.append(Fault(f"cannot be imported: {type(error).__name__}: {error}", path))
+        hint = f"; write {call.replace('.py:', ':')}" if ".py:" in str(call) else ""
+        message = f"cannot be imported: {type(error).__name__}: {error}{hint}"
+        unimportable.append(Fault(message, path))
     return None
 
 

@@ -37,7 +37,7 @@ def drill(
     from dagexec.testing.drill.report import as_document, describe
     from dagexec.testing.drill.scenarios import SCENARIOS, rehearse
 
-    link = options.client()._fleet("a drill").link
+    link = options.registry().fleet("a drill").link
     harmless = [name for name, scenario in SCENARIOS.items() if not scenario.own_redis]
     names = list(dict.fromkeys(only or harmless))
     if unknown := [name for name in names if name not in harmless]:

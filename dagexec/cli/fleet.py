@@ -38,7 +38,7 @@ def worker(
     broker: Broker = None,
 ) -> None:
     """Run tasks for a fleet. SIGTERM lets the running ones finish first."""
-    store = options.client()._fleet("a worker")
+    store = options.registry().fleet("a worker")
     from dagexec.api.execution import CORES
     from dagexec.backend.fleet.worker import Worker
 
@@ -58,7 +58,7 @@ def worker(
 @app.command()
 def coordinator(log_format: LogFormat = None, broker: Broker = None) -> None:
     """Drive submitted runs, and adopt orphaned ones. Run several for failover."""
-    store = options.client()._fleet("a coordinator")
+    store = options.registry().fleet("a coordinator")
     from dagexec.coordinator.fleet.driving import serve
 
     log_as_a_service(log_format)
@@ -70,7 +70,7 @@ def workers(broker: Broker = None, as_json: Json = False) -> None:
     """List a fleet's workers and coordinators."""
     from dagexec.api.overview import coordinator_reports, worker_reports
 
-    store = options.client()._fleet("listing workers")
+    store = options.registry().fleet("listing workers")
     census = store.presence.census()
     listed = worker_reports(census, store.presence.lanes())
     if as_json:
@@ -97,7 +97,7 @@ def locks(broker: Broker = None, as_json: Json = False) -> None:
     """List who holds locks and pools, and who waits for them."""
     from dagexec.api.overview import lock_reports
 
-    tickets = lock_reports(options.client()._store)
+    tickets = lock_reports(options.registry().store)
     if as_json:
         print_json({"tickets": tickets})
     elif not tickets:

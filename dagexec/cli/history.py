@@ -3,7 +3,6 @@
 import codecs
 import sys
 from collections import defaultdict
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
@@ -11,16 +10,13 @@ from typer import Argument, Option, Typer
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json, RunId, TaskId
 from dagexec.cli.output import local_time, print_json, print_table, say, show, some, tame, write
-from dagexec.errors import DagexecError
 from dagexec.graph.durations import format_duration
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from dagexec.api.client import Client
     from dagexec.api.results import RunResult
     from dagexec.api.run import Output
-    from dagexec.store.records import RunInfo
 
 app = Typer()
 
@@ -29,7 +25,6 @@ Status = Literal[
 ]
 _RUNS_SHOWN = 50
 _ROWS_ON_A_TERMINAL = 200
-_REPLAYED_UP_TO = 20_000
 
 
 @app.command()
@@ -52,25 +47,27 @@ def status(
     """List runs, or one run's tasks."""
     from dagexec.api.report import listing_report
 
-    client = options.client()
+    registry = options.registry()
     if run is not None:
-        result = client.get(run).result()
+        result = registry.get(run).result()
         if as_json:
             write(f"{result.to_json()}\n".encode())
         else:
             _print_tasks(result, wanted, limit)
         return
-    runs = client.runs(name=name, status=wanted, limit=limit or (None if as_json else _RUNS_SHOWN))
+    runs = registry.runs(
+        name=name, status=wanted, limit=limit or (None if as_json else _RUNS_SHOWN)
+    )
     if as_json:
         print_json({"runs": list(map(listing_report, runs))})
     elif not runs:
         say("no runs")
     else:
         rows = [
-            (it.id, it.name, it.status, it.user, local_time(it.created), _task_counts(client, it))
+            (it.id, it.name, it.status, f"{it.done}/{it.total}", it.user, local_time(it.created))
             for it in runs
         ]
-        print_table(("RUN", "NAME", "STATUS", "USER", "STARTED", "TASKS"), rows)
+        print_table(("RUN", "NAME", "STATUS", "ENDED", "USER", "STARTED"), rows)
 
 
 @app.command()
@@ -82,7 +79,7 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Print what tasks have printed."""
-    handle = options.client().get(run)
+    handle = options.registry().get(run)
     output = handle.output(task, follow=follow)
     if as_json:
         pieces = [
@@ -101,7 +98,7 @@ def logs(
 @app.command()
 def why(run: RunId, task: TaskId = None, broker: Broker = None, as_json: Json = False) -> None:
     """Say what each unfinished task is waiting for."""
-    handle = options.client().get(run)
+    handle = options.registry().get(run)
     reasons = handle.why(task)
     if as_json:
         print_json({"run": handle.id, "tasks": reasons})
@@ -117,30 +114,18 @@ def why(run: RunId, task: TaskId = None, broker: Broker = None, as_json: Json = 
         show(f"nothing is waiting: {task or 'the run'} has ended")
 
 
-def _task_counts(client: "Client", run: "RunInfo") -> str:
-    """How tasks ended takes a replay to learn, so that is only for a small run that went wrong."""
-    from dagexec.cli.progress import totals
-
-    if run.finished and run.status != "succeeded" and run.total <= _REPLAYED_UP_TO:
-        with suppress(DagexecError):  # A damaged run is still listed.
-            state = client.get(run.id).result()._state
-            if state.ending:
-                return totals(state) or "none"
-    return f"{run.done:,}/{run.total:,} ended"
-
-
 def _print_tasks(result: "RunResult", wanted: str | None, limit: int | None) -> None:
+    from dagexec.api.report import setback_of
+    from dagexec.api.results import state_of
     from dagexec.attempt.result import Facts, facts_of
     from dagexec.cli.progress import totals
 
     def row(task: Facts) -> tuple[object, ...]:
         took = task.started and task.finished and format_duration(task.finished - task.started)
-        because = task.skipped_because and f"because of {task.skipped_because}"
-        note = str(task.error or because or "").partition("\n")[0][:200]
         worker = f"{task.worker} ({task.label})" if task.label else task.worker
-        return task.id, task.status, task.attempts, took, worker, note
+        return task.id, task.status, task.attempts, took, worker, setback_of(task)
 
-    state = result._state
+    state = state_of(result)
     about = [f"run {result.id} of {result.name}: {result.status}", totals(state), result.reason]
     show("; ".join(filter(None, about)))
     nodes = [node for node in state.in_order() if wanted in (None, node.status)]

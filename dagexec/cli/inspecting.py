@@ -1,24 +1,19 @@
 """Commands that read a workflow and run nothing: `check`, `plan` and `schema`."""
 
 import json
-import re
-from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option, Typer
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, File, Json, Only, Params
-from dagexec.cli.output import plural, print_json, reserve_stdout, say, show
+from dagexec.cli.output import plural, print_json, show
 from dagexec.errors import Fault
 
 if TYPE_CHECKING:
     from dagexec.graph.graph import Graph
 
 app = Typer()
-
-_WARNINGS_SHOWN = 10
 
 
 @app.command()
@@ -55,7 +50,7 @@ def plan(
     if form != "text" and not as_json:
         show(diagrams.mermaid(graph) if form == "mermaid" else diagrams.dot(graph))
         return
-    made = make_plan(graph, options.client()._store.durations(graph.settings.name), slots)
+    made = make_plan(graph, options.registry().store.durations(graph.settings.name), slots)
     if as_json:
         print_json(made)
     else:
@@ -74,27 +69,9 @@ def schema() -> None:
 def _inspect(
     file: str, params: list[str] | None, only: list[str] | None
 ) -> tuple["Graph", list[str]]:
-    """The graph, and the warnings about it, of which the first few have been shown."""
-    from dagexec.api.loading import load_draft
+    from dagexec.api.preparation import Choices
+    from dagexec.cli.reading import read_graph
 
-    reserve_stdout()
-    choices, draft = options.choices(params, only), load_draft(file)
+    choices = Choices.typed(params, only)
     unchecked: list[Fault] = []
-    graph = choices.for_inspection(draft, unchecked)
-    doubts = [it._replace(message=f"{it.message} (its signature is unchecked)") for it in unchecked]
-    doubts += islice(_placeholders_in_commands(graph), _WARNINGS_SHOWN)
-    warnings = list(map(str, draft.locate(doubts))) if doubts else []
-    for warning in warnings[:_WARNINGS_SHOWN]:
-        say(f"warning: {warning}")
-    return graph, warnings
-
-
-def _placeholders_in_commands(graph: "Graph") -> Iterator[Fault]:
-    from dagexec.graph.names import param_variable
-
-    placeholder = re.compile(r"(?<!\$)\{(?:item|params\.([\w-]+))\}")
-    for task in graph.tasks:
-        if found := placeholder.search(str(task.recipe.run)):
-            variable = param_variable(found[1]) if found[1] else "DAGEXEC_ITEM"
-            message = f"{found[0]} is not filled into commands; write ${variable}"
-            yield Fault(message, ("tasks", task.id, "run"))
+    return read_graph(file, lambda draft: choices.for_inspection(draft, unchecked), unchecked)

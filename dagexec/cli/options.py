@@ -8,8 +8,7 @@ from typer import Argument, Option
 from dagexec.errors import UsageError
 
 if TYPE_CHECKING:
-    from dagexec.api.client import Client
-    from dagexec.api.preparation import Choices
+    from dagexec.api.registry import Registry
 
 MOST = 1_000_000
 """The highest count that an option takes."""
@@ -67,19 +66,7 @@ LogFormat = Annotated[
 ]
 
 
-def choices(params: list[str] | None, only: list[str] | None, **overrides: object) -> "Choices":
-    """What the options of `run` ask for."""
-    from dagexec.api.preparation import Choices
+def registry() -> "Registry":
+    from dagexec.api.registry import Registry
 
-    given = {}
-    for pair in params or ():
-        name, equals, given[name] = pair.partition("=")
-        if not equals:
-            raise UsageError(f"-p takes NAME=VALUE, and {name!r} has no '='")
-    return Choices(given, only, {key: it for key, it in overrides.items() if it is not None})
-
-
-def client() -> "Client":
-    from dagexec.api.client import Client
-
-    return Client()
+    return Registry()

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,7 +27,7 @@ from dagexec.cli.options import (
 from dagexec.cli.output import print_json, reserve_stdout, results, say, show, write
 
 if TYPE_CHECKING:
-    from dagexec.api.client import Client
+    from dagexec.api.registry import Registry
     from dagexec.api.results import RunResult
     from dagexec.api.run import Run
     from dagexec.coordinator.controls import Controls
@@ -50,15 +51,15 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a workflow, with this process as its coordinator. Ctrl-C cancels it."""
-    from dagexec.api.workflow import Workflow
+    from dagexec.api.preparation import Choices
+    from dagexec.cli.reading import read_graph
 
-    choices = options.choices(
+    choices = Choices.typed(
         params, only, mode=mode, concurrency=jobs, on_failure=on_failure, timeout=timeout
     )
-    reserve_stdout()
-    client = options.client()
-    graph = client._prepare(Workflow.load(file), choices)
-    _coordinate(client, lambda hooks, stop: client._coordinate(graph, hooks, stop), as_json)
+    registry = options.registry()
+    graph, _ = read_graph(file, partial(registry.prepare, choices=choices))
+    _coordinate(registry, partial(registry.coordinate, graph), as_json)
 
 
 @app.command()
@@ -77,14 +78,15 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Hand a workflow to the coordinator service. Prints the run's id."""
-    from dagexec.api.workflow import Workflow
+    from dagexec.api.preparation import Choices
+    from dagexec.cli.reading import read_graph
 
-    choices = options.choices(
+    choices = Choices.typed(
         params, only, mode=mode, concurrency=jobs, on_failure=on_failure, timeout=timeout
     )
-    reserve_stdout()
-    client = options.client()
-    submitted = client._submit(choices.for_fleet(Workflow.load(file)._draft), key)
+    registry = options.registry()
+    graph, _ = read_graph(file, choices.for_fleet)
+    submitted = registry.submit(graph, key)
     if not submitted.is_new:
         say(f"the key {key!r} is known already; this is its run, which is {submitted.status()}")
     _print_id(submitted.id, as_json)
@@ -93,9 +95,11 @@ def submit(
 @app.command()
 def wait(run: RunId, broker: Broker = None, as_json: Json = False) -> None:
     """Follow a run to its end, and exit as `run` would. Stopping this cancels nothing."""
-    client = options.client()
-    handle = client.get(run)
-    _follow(client, lambda hooks: handle._wait(None, hooks), as_json, began=-inf)
+    from dagexec.api.waiting import wait_for
+
+    registry = options.registry()
+    waiting = partial(wait_for, registry.store, registry.get(run).id, None)
+    _follow(registry, waiting, as_json, began=-inf)
 
 
 @app.command()
@@ -119,8 +123,8 @@ def retry(
     from dagexec.api import retrying
 
     reserve_stdout()
-    client = options.client()
-    handle, request = client.get(run), retrying.Request(start_from or (), keep, jobs)
+    registry = options.registry()
+    handle, request = registry.get(run), retrying.Request(start_from or (), keep, jobs)
     run = handle.id
     if not start_from and (result := _flawless_result(handle)) is not None:
         say(f"run {run} has succeeded already, so nothing ran")
@@ -130,12 +134,11 @@ def retry(
         elif as_json:
             write(f"{result.to_json()}\n".encode())
     elif detach:
-        retrying.hand_over(client._fleet("--detach"), run, request)
-        client._warn_if_unattended()
+        retrying.hand_over(registry.fleet("--detach"), run, request)
+        registry.warn_if_unattended()
         _print_id(run, as_json)
     else:
-        store = client._store
-        _coordinate(client, lambda *told: retrying.carry_out(store, run, request, *told), as_json)
+        _coordinate(registry, partial(retrying.carry_out, registry.store, run, request), as_json)
 
 
 @app.command()
@@ -149,18 +152,18 @@ def cancel(
     from dagexec.api.retrying import finish_cancelling
     from dagexec.cli.progress import showing_progress
 
-    client = options.client()
-    handle = client.get(run)
+    registry = options.registry()
+    handle = registry.get(run)
     before = handle.info()
     handle.cancel(force=force)
     if before.finished is not None:
         say(f"run {handle.id} had ended already: {before.status}")
-    elif before.is_live or client._store.has_service():
+    elif before.is_live or registry.store.has_service():
         say(f"cancelling run {handle.id}")
     else:
         say(f"run {handle.id} has no coordinator, so this command sees it to its end")
-        with _stoppable() as controls, showing_progress(sys.stderr, client._store) as hooks:
-            finish_cancelling(client._store, handle.id, force, hooks, controls)
+        with _stoppable() as controls, showing_progress(sys.stderr, registry.store) as hooks:
+            finish_cancelling(registry.store, handle.id, force, hooks, controls)
     if as_json:
         print_json({"run": handle.id, "status": handle.status()})
 
@@ -174,10 +177,10 @@ def _flawless_result(run: "Run") -> "RunResult | None":
 
 
 def _coordinate(
-    client: "Client", action: Callable[["Hooks", "Controls"], "RunResult"], as_json: bool
+    registry: "Registry", action: Callable[["Hooks", "Controls"], "RunResult"], as_json: bool
 ) -> None:
     with _stoppable() as controls:
-        _follow(client, lambda hooks: action(hooks, controls), as_json, time.monotonic())
+        _follow(registry, lambda hooks: action(hooks, controls), as_json, time.monotonic())
 
 
 @contextmanager
@@ -193,13 +196,13 @@ def _stoppable() -> Iterator["Controls"]:
 
 
 def _follow(
-    client: "Client", action: Callable[["Hooks"], "RunResult"], as_json: bool, began: float
+    registry: "Registry", action: Callable[["Hooks"], "RunResult"], as_json: bool, began: float
 ) -> None:
     from dagexec.cli.progress import showing_progress
     from dagexec.cli.summary import print_summary
 
     stream = sys.stderr if as_json else results()
-    with showing_progress(stream, client._store) as hooks:
+    with showing_progress(stream, registry.store) as hooks:
         result = action(hooks)
     print_summary(result, stream, at_most=time.monotonic() - began)
     if as_json:

@@ -6,12 +6,13 @@ from math import inf
 from typing import TextIO
 
 from dagexec.api.plans import eager_saving
-from dagexec.api.results import RunResult
+from dagexec.api.results import RunResult, state_of
 from dagexec.attempt.result import skipped_because
 from dagexec.cli.output import plural, reader_may_be_gone, some, tame
 from dagexec.cli.progress import totals
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.families import dooms_run
+from dagexec.schedule.reopening import cleanups_that_ran
 from dagexec.schedule.state import Node, RunState
 
 _FAILURES_SHOWN = 10
@@ -21,7 +22,7 @@ _LINE_LENGTH = 300
 
 def print_summary(result: RunResult, stream: TextIO, at_most: float = inf) -> None:
     """`at_most` bounds the seconds shown: a retried run may have begun days ago."""
-    state = result._state
+    state = state_of(result)
     took = format_duration(min(at_most, (state.finished or state.begun) - state.begun))
     ending = f"{result.status.replace('_', ' ')} {'in' if result.ok else 'after'} {took}"
     lines = [*_failures(result), "", f"{result.name} {ending}: {totals(state) or 'no tasks'}"]
@@ -31,13 +32,17 @@ def print_summary(result: RunResult, stream: TextIO, at_most: float = inf) -> No
         lines.append(f"hint: --mode eager would have saved about {format_duration(saving)}")
     if not result.ok:
         lines.append(f"see all output with: dagexec logs {result.id}")
-        lines.append(f"run the rest with:   dagexec retry {result.id}")
+        how = " --from TASK, or --keep" if cleanups_that_ran(state) else ""
+        lines.append(f"run the rest with:   dagexec retry {result.id}{how}")
+        lines.append(
+            "retry uses changed functions and scripts, but not edits to the workflow itself"
+        )
     with reader_may_be_gone(stream):
         print(tame("\n".join(lines)), file=stream, flush=True)
 
 
 def _failures(result: RunResult) -> Iterator[str]:
-    state = result._state
+    state = state_of(result)
     if not state.counts["failed"]:
         return
     skipped: dict[str | None, list[str]] = defaultdict(list)

@@ -17,13 +17,14 @@ from dagexec.graph.models import BodyModel, OptionsModel, SettingsModel, given_f
 from dagexec.graph.names import PLACEHOLDER, fill, name_fault, param_variable
 from dagexec.graph.refs import Held, Ref
 from dagexec.graph.suggest import did_you_mean
-from dagexec.graph.tasks import Recipe, Settings, Task
+from dagexec.graph.tasks import Handle, Recipe, Settings, Task
 
 S = TypeVar("S", Recipe, Settings)
 
 _BODY_KEYS = frozenset(BodyModel.model_fields)
 _NAME_FAULTS = 200  # No more are looked for, since the hint for each is a search.
 _PLAIN_KEYS = frozenset({"needs", "args"})
+_ID_TYPES = frozenset({str, Handle})
 _OFF_IS_NONE = frozenset({"warn_after", "stall_timeout"})
 
 
@@ -56,6 +57,7 @@ class Draft:
             and task_id.strip()
             and len(task_id) <= limits.NAME_LENGTH
             and type(needs) in (list, tuple)
+            and _ID_TYPES.issuperset(map(type, needs))
             and (len(needs) < 2 or len(set(needs)) == len(needs))
             and (args is None or (type(args) is dict and all(type(it) is str for it in args)))
         ):

@@ -113,6 +113,11 @@ def _command(value: object) -> str | tuple[str, ...]:
         raise ValueError("must be a command or a list of its words; quote one that contains ': '")
     if not words or not words[0].strip():
         raise ValueError("must not be blank")
+    if isinstance(value, list | tuple) and re.match(r"[^/\s]+ ", words[0]):
+        raise ValueError(
+            f"{words[0]!r:.80} is not a program: a list is the words of one command. For several "
+            "commands, write 'run: |' and one on each line"
+        )
     return words if isinstance(value, list | tuple) else words[0]
 
 

@@ -16,7 +16,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from dagexec.api.client import Client
+from dagexec.api.registry import Registry
 from dagexec.errors import DagexecError
 from dagexec.server.gate import Gate
 from dagexec.server.replies import Json, explain
@@ -29,9 +29,9 @@ BODY_BYTES = 16 * 2**20
 _STATIC = Path(__file__).with_name("static")
 
 
-def create_app(client: Client, tokens: Tokens, hosts: Sequence[str]) -> FastAPI:
-    """An application over a client's runs, which answers requests sent to the named hosts."""
-    service = Service(client)
+def create_app(registry: Registry, tokens: Tokens, hosts: Sequence[str]) -> FastAPI:
+    """An application over a registry's runs, which answers requests sent to the named hosts."""
+    service = Service(registry)
 
     @asynccontextmanager
     async def warming(_: FastAPI) -> AsyncIterator[None]:

@@ -4,8 +4,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from dagexec.schedule.ancestry import lineage
-from dagexec.schedule.state import Node, RunState
+from dagexec.api.run import outputs
 from dagexec.server.tasks import find
 from dagexec.server.views import View
 from dagexec.store.base import Store
@@ -26,16 +25,11 @@ def log_page(store: Store, view: View, task: str | None, start: int) -> dict[str
     if chunks:
         state = view.replica.caught_up().scheduler.state  # Some may be of tasks added since.
     pieces = []
-    for (index, attempt), adjacent in groupby(chunks, attrgetter("task", "attempt")):
-        node = state.nodes[index] if index >= 0 else None
-        if node is None or wanted is None or wanted.index in _line(state, node):
-            text = b"".join(chunk.data for chunk in adjacent).decode(errors="replace")
-            pieces.append({"task": node and node.task.id, "attempt": attempt, "text": text})
+    by_attempt = groupby(outputs(state, chunks, wanted), attrgetter("task", "attempt"))
+    for (name, attempt), adjacent in by_attempt:
+        text = b"".join(output.data for output in adjacent).decode(errors="replace")
+        pieces.append({"task": name or None, "attempt": attempt, "text": text})
     return {"run": view.info.id, "logs": pieces, "next": after, "ended": has_ended and not chunks}
-
-
-def _line(state: RunState, node: Node) -> list[int]:
-    return [each.index for each in lineage(state, node)]
 
 
 def _read(store: Store, run: str, task: int | None, start: int) -> tuple[list[LogChunk], int]:

@@ -1,10 +1,9 @@
 """What each role may do. Any user may read."""
 
-from collections.abc import Iterable
 
 from fastapi import HTTPException
 
-from dagexec.graph.tasks import Settings, Task
+from dagexec.graph.graph import Graph
 from dagexec.server.tokens import User
 from dagexec.store.records import RunInfo
 
@@ -27,12 +26,12 @@ def require_owner(user: User, run: RunInfo) -> None:
         raise HTTPException(403, f"run {run.id} is {run.user}'s; only an admin may act on it")
 
 
-def require_accounts(user: User, settings: Settings, tasks: Iterable[Task]) -> None:
+def require_accounts(user: User, graph: Graph) -> None:
     """Refuse `run_as: admin` to all but admins. `defaults` counts: spawned tasks inherit it."""
     if user.role == "admin":
         return
-    if settings.defaults.run_as == "admin":
+    if graph.settings.defaults.run_as == "admin":
         raise HTTPException(403, "defaults: only an admin may use run_as: admin")
-    for task in tasks:
+    for task in graph.tasks:
         if task.recipe.run_as == "admin":
             raise HTTPException(403, f"tasks.{task.id}: only an admin may use run_as: admin")

@@ -12,7 +12,7 @@ from pathlib import Path
 import uvicorn
 
 from dagexec import settings
-from dagexec.api.client import Client
+from dagexec.api.registry import Registry
 from dagexec.errors import UsageError
 from dagexec.server.app import create_app
 from dagexec.server.tokens import Tokens, User, configured_tokens
@@ -23,7 +23,7 @@ _DRAIN_SECONDS = 5
 
 
 def serve(
-    client: Client, host: str, port: int, allowed_hosts: list[str], tokens_file: Path | None
+    registry: Registry, host: str, port: int, allowed_hosts: list[str], tokens_file: Path | None
 ) -> None:
     """Serve until SIGTERM or Ctrl-C. The link goes to stdout, and never to the log."""
     tokens, fragment = configured_tokens(tokens_file), ""
@@ -33,7 +33,7 @@ def serve(
         fragment = f"#token={token}"
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        app = create_app(client, tokens, accepted_hosts(address, allowed_hosts))
+        app = create_app(registry, tokens, accepted_hosts(address, allowed_hosts))
         config = uvicorn.Config(
             app,
             ws="none",

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import HTTPException
 from msgspec.structs import replace
 
-from dagexec.api.report import attempt_reports, task_report
+from dagexec.api.report import attempt_reports, in_a_line, setback_of, task_report
 from dagexec.attempt.result import facts_of, moment
 from dagexec.attempt.values import Fetch
 from dagexec.errors import UsageError
@@ -14,7 +14,6 @@ from dagexec.graph.refs import Ref
 from dagexec.schedule.state import FINAL, Node, RunState
 from dagexec.server.grouping import count_statuses
 
-_NOTE_CHARACTERS = 200
 _LISTED_NEIGHBOURS = 50
 _SHOWN_ITEMS = 100
 
@@ -54,8 +53,7 @@ def matching(nodes: list[Node], status: str | None, search: str) -> list[Node]:
 def row(state: RunState, node: Node, why: Callable[[Node], str]) -> dict[str, Any]:
     """A task as a list shows it."""
     facts = facts_of(state, node)
-    because = facts.skipped_because and f"because of {facts.skipped_because}"
-    note = str(facts.error or because or "") if node.settled else why(node)
+    note = setback_of(facts) if node.settled else in_a_line(why(node))
     return {
         "task": facts.id,
         "status": facts.status,
@@ -64,7 +62,7 @@ def row(state: RunState, node: Node, why: Callable[[Node], str]) -> dict[str, An
         "worker": facts.worker,
         "started": moment(facts.started),
         "finished": moment(facts.finished),
-        "note": note.partition("\n")[0][:_NOTE_CHARACTERS] or None,
+        "note": note or None,
     }
 
 

@@ -55,6 +55,7 @@ class FleetFactory:
         return fleet.client
 
     def close(self) -> None:
+        """Stop every fleet that it has started."""
         self._stack.close()
 
 

@@ -44,8 +44,7 @@ def test_status_lists_runs_and_finds_one_by_a_prefix(failed_release):
     (listed,) = user.json("status --name release --status failed")["runs"]
     assert (listed["name"], listed["status"]) == ("release", "failed")
     assert user.json("status --status succeeded") == {"runs": []}
-    row = rf"{listed['run']} +release +failed .* 3 succeeded, 1 failed, 2 skipped\n"
-    assert re.search(row, user.run("status").stdout)
+    assert re.search(rf"ENDED.*\n{listed['run']} +release +failed +6/6", user.run("status").stdout)
     rows = user.run(f"status {listed['run'][:4]} --status skipped").stdout.splitlines()[2:]
     assert [row.split()[0] for row in rows] == ["package", "deploy"]
     assert rows[0].endswith("because of lint")
@@ -193,3 +192,27 @@ def test_a_file_in_a_package_keeps_its_package_and_a_traceback_is_in_the_logs(us
     assert "FileNotFoundError" in user.run("logs last extract").stdout
     user.write("jobs/fixed")
     assert user.json("retry last")["tasks"]["extract"]["value"] == "jobs.etl"
+
+
+def test_a_slow_first_import_is_not_counted_against_a_timeout(user):
+    user.write("jobs.py", "import time\ntime.sleep(1.5)\ndef quick(): return 1")
+    user.write("flow.yaml", "tasks: {a: {call: 'jobs:quick', timeout: 1s}}")
+    assert user.json("run flow.yaml")["tasks"]["a"]["value"] == 1
+
+
+def test_run_warns_of_what_looks_like_a_mistake(user):
+    tasks = {
+        "make": {"run": "echo {params.env}"},
+        "alert": {"run": "true", "when": "failure"},
+        "tidy": {"run": "true", "needs": "make", "when": "always"},
+    }
+    user.write("flow.json", json.dumps({"params": {"env": "prod"}, "tasks": tasks}))
+    warned = user.run("run flow.json --only make --only alert").stderr
+    assert "write $DAGEXEC_PARAM_ENV" in warned
+    assert "tasks.alert.when: it will never run" in warned
+    assert "tasks.tidy: this cleanup is left out" in warned
+
+
+def test_the_summary_says_what_retry_needs_after_a_cleanup(user):
+    user.write("flow.yaml", "tasks: {a: {run: exit 1}, b: {run: 'true', needs: a, when: always}}")
+    assert "--from TASK, or --keep" in user.run("run flow.yaml", status=1).stdout

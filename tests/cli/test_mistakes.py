@@ -73,3 +73,16 @@ def test_a_folder_whose_name_is_not_utf8_is_named(user):
     (user.folder / "d\udce9").mkdir()
     user.write("d\udce9/flow.yaml", "tasks: {a: {run: 'true'}}")
     assert "is not UTF-8" in user.run("run d\udce9/flow.yaml", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("DAGEXEC_BROKER_FILE", f"redis://:{PASSWORD}@127.0.0.1:1/0"),
+        ("DAGEXEC_HOME", "~no-such-user/state"),
+    ],
+)
+def test_a_bad_variable_is_named_and_no_password_is_shown(user, variable, value):
+    complaint = user.run("status", status=2, env={variable: value}).stderr
+    assert variable in complaint
+    assert PASSWORD not in complaint

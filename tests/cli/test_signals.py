@@ -53,8 +53,25 @@ def test_a_killed_run_is_interrupted_and_retry_resumes_it(user, running):
     running.send_signal(SIGKILL)
     running.wait()
     wait_until(lambda: user.json("status")["runs"][0]["status"] == "interrupted")
+    assert "resume it with" in user.run("wait last", status=1).stderr
     user.write("tidy")
     assert statuses(user.run("retry last --json")) == ["succeeded"] * 3
+
+
+def test_resuming_does_not_repeat_a_task_that_must_not_run_twice(user):
+    charge = {"run": f"echo x >> charged; {until('go')}", "on_worker_lost": "fail"}
+    user.write("flow.json", json.dumps({"tasks": {"charge": charge}}))
+    running = user.start("run flow.json")
+    wait_until(
+        lambda: user.has("charged") and user.json("status last")["tasks"]["charge"]["attempts"]
+    )
+    running.kill()
+    wait_until(lambda: user.json("status")["runs"][0]["status"] == "interrupted")
+    user.write("go")
+    assert "--from charge" in user.run("retry last", status=2).stderr
+    assert (user.folder / "charged").read_text() == "x\n"
+    user.run("retry last --from charge")
+    assert (user.folder / "charged").read_text() == "x\nx\n"
 
 
 def test_ctrl_c_stops_a_module_that_hangs_on_import(user):

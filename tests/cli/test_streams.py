@@ -126,7 +126,7 @@ def test_the_items_of_a_cancelled_fan_out_are_not_shown_as_done(user):
     read_until(screen, "2 succeeded, 8 cancelled")
     user.finish(running, status=130)
     os.close(screen)
-    assert user.run("status").stdout.endswith("  2 succeeded, 8 cancelled\n")
+    assert "cancelled; 2 succeeded, 8 cancelled\n" in user.run("status last").stdout
 
 
 def test_closing_the_terminal_cancels_the_run_and_its_cleanup_runs(user):

@@ -1,4 +1,4 @@
-from dagexec.testing.drill.soak import Soak
+from benchmarks.soaking import Soak
 
 
 def test_a_short_soak_breaks_no_guarantee(stage):

@@ -72,3 +72,23 @@ def test_a_workflow_can_be_run_again_and_extended_in_between():
 
     assert (list(first), list(second), calls) == (["a"], ["a", "b"], ["a", "a", "b"])
     assert first.id != second.id
+
+
+def test_every_member_of_a_group_gets_the_whole_of_a_shared_iterator():
+    flow = Workflow()
+    flow.add("bad", fail)
+    flow.parallel(a=nothing, b=nothing, needs=iter(["bad"]))
+
+    assert [task.status for task in flow.run().values()] == ["failed", "skipped", "skipped"]
+
+
+def test_needs_that_are_not_ids_are_a_fault():
+    flow = Workflow()
+    flow.add("b", nothing, needs=[[flow.add("a", nothing)]])
+
+    with pytest.raises(InvalidWorkflow, match=r"tasks\.b\.needs"):
+        flow.check()
+
+
+def test_only_no_tasks_runs_none():
+    assert list(Workflow().then("a", fail).run(only=[])) == []

@@ -72,3 +72,11 @@ def test_what_a_client_cannot_do_is_said_plainly(client, flow):
         client.get("no-such-run")
     with Client() as local, pytest.raises(UsageError, match="needs a fleet"):
         local.submit(flow)
+
+
+def test_a_large_value_can_be_read_after_its_client_has_closed():
+    with Client() as local:
+        result = local.run(Workflow().then("large", echo, args={"value": "x" * 5000}))
+
+    assert result["large"].value == "x" * 5000
+    local.close()

@@ -76,12 +76,15 @@ def test_only_an_admin_submits_run_as_admin(operator, admin, workflow):
     assert admin.wait(admin.submit(workflow)) == "succeeded"
 
 
-@pytest.mark.parametrize(
-    "task", ["{run: 'false', run_as: admin}", "{call: 'tests.server.jobs:spawn_as_admin'}"]
-)
-def test_a_retry_does_not_give_an_operator_run_as_admin(shared_fleet, operator, admin, task):
+def test_an_operator_cannot_get_run_as_admin_by_a_spawn(operator):
+    run = operator.finish("tasks: {a: {call: 'tests.server.jobs:spawn_as_admin'}}")
+    assert operator.read(f"/api/runs/{run}")["tasks"] == 1
+    assert "run_as: admin" in operator.task(run, "a")["error"]["message"]
+
+
+def test_a_retry_does_not_give_an_operator_run_as_admin(shared_fleet, operator, admin):
     with Client(shared_fleet.broker, namespace=shared_fleet.namespace, user="olga") as client:
-        run = client.submit(Workflow.loads(f"tasks: {{a: {task}}}")).wait(60).id
+        run = client.submit(Workflow.loads("tasks: {a: {run: 'false', run_as: admin}}")).wait(60).id
     refused = operator.post(f"/api/runs/{run}/retry")
     assert (refused.status_code, "run_as: admin" in refused.text) == (403, True)
     assert admin.post(f"/api/runs/{run}/retry").status_code == 202

@@ -51,6 +51,15 @@ def test_a_json_workflow_may_escape_any_character(operator):
     assert operator.task(run, "go \N{ROCKET}")["status"] == "succeeded"
 
 
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [("yaml", b"{tasks: {}}"), ("json", b'\xef\xbb\xbf{"name": "\\ud83d\\ude80", "tasks": {}}')],
+)
+def test_a_body_is_read_as_its_content_type_says(operator, kind, body):
+    headers = {"Content-Type": f"application/{kind}"}
+    assert operator.post("/api/runs", content=body, headers=headers).status_code == 201
+
+
 def test_a_known_key_gives_the_same_run_and_refuses_another_graph(operator):
     def send(workflow):
         return operator.post("/api/runs", content=workflow, params={"key": "nightly"})

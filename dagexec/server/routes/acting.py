@@ -9,8 +9,8 @@ from dagexec.api import retrying
 from dagexec.api.preparation import Choices
 from dagexec.api.report import listing_report
 from dagexec.api.run import Run
-from dagexec.api.workflow import Workflow
 from dagexec.errors import UsageError
+from dagexec.graph.files import read_text
 from dagexec.graph.tasks import Mode, Policy
 from dagexec.server import rights
 from dagexec.server.replies import Json
@@ -42,13 +42,9 @@ def _choices(
     on_failure: Policy | None = None,
     timeout: Annotated[str | None, Query(description="For the whole run, such as 2h.")] = None,
 ) -> Choices:
-    params = {}
-    for pair in param or ():
-        name, equals, params[name] = pair.partition("=")
-        if not equals:
-            raise UsageError(f"param takes NAME=VALUE, and {name!r} has no '='")
-    given = {"mode": mode, "concurrency": concurrency, "on_failure": on_failure, "timeout": timeout}
-    return Choices(params, only, {key: it for key, it in given.items() if it is not None})
+    return Choices.typed(
+        param, only, mode=mode, concurrency=concurrency, on_failure=on_failure, timeout=timeout
+    )
 
 
 @router.post(
@@ -57,15 +53,18 @@ def _choices(
 def submit(
     text: Annotated[bytes, Depends(_workflow)],
     choices: Annotated[Choices, Depends(_choices)],
+    request: Request,
     service: Served,
     user: Caller,
     key: Annotated[str | None, Query(description="A known key gives the same run.")] = None,
 ) -> Json:
     """Submit the workflow file in the body, YAML or JSON, as the caller's run."""
-    filename = "workflow.json" if text.lstrip().startswith(b"{") else "workflow.yaml"
-    graph = choices.for_fleet(Workflow.loads(text, filename)._draft, imports=False)
-    rights.require_accounts(user, graph.settings, graph.tasks)
-    run = service.client._submit(graph, key, user=user.name)
+    kind = request.headers.get("content-type", "").lower()  # curl calls any body a form.
+    is_json = "json" in kind or ("yaml" not in kind and text.lstrip().startswith(b"{"))
+    filename = "workflow.json" if is_json else "workflow.yaml"
+    graph = choices.for_fleet(read_text(text, filename), imports=False)
+    rights.require_accounts(user, graph)
+    run = service.registry.submit(graph, key, user=user.name)
     if run.is_new:
         log.info("%s submitted run %s", user.name, run.id)
     else:
@@ -93,7 +92,7 @@ def retry(info: NamedRun, service: Served, user: Caller, how: shapes.Retry | Non
         raise UsageError(f"{_RUNS_NOTHING}; use `dagexec retry {info.id}`")
     request = retrying.Request(**dict(how or shapes.Retry()))
     with service.views.open(info) as view:
-        rights.require_accounts(user, view.state.settings, (it.task for it in view.state.nodes))
+        rights.require_accounts(user, view.state.graph)
         retrying.hand_over(store, info.id, request, replica=view.replica)
     log.info("%s retried run %s", user.name, info.id)
     return Json(listing_report(store.info(info.id)), 202)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Request
 
-from dagexec.api.client import Client
+from dagexec.api.registry import Registry
 from dagexec.errors import UnknownRun
 from dagexec.server.tokens import User
 from dagexec.server.views import Views
@@ -14,9 +14,9 @@ from dagexec.store.records import RunInfo
 class Service:
     """The runs that a server serves."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self.store = client._store
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.store = registry.store
         self.views = Views(self.store)
 
 
@@ -42,8 +42,8 @@ def _run(
     user: Caller,
 ) -> RunInfo:
     if run != "last":
-        return service.client.get(run).info()
-    for info in service.client.runs(user=user.name, limit=1):
+        return service.registry.get(run).info()
+    for info in service.registry.runs(user=user.name, limit=1):
         return info
     raise UnknownRun(f"{user.name} has no runs yet")
 

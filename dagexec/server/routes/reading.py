@@ -39,7 +39,7 @@ def list_runs(
 ) -> Json:
     """Runs, newest first."""
     most = None if search else offset + limit + 1
-    found = service.client.runs(name=name, status=status, user=user, limit=most)
+    found = service.registry.runs(name=name, status=status, user=user, limit=most)
     found = [it for it in found if search.lower() in f"{it.id} {it.name} {it.user}".lower()]
     page = found[offset : offset + limit]
     return Json({"runs": list(map(listing_report, page)), "more": len(found) > offset + limit})

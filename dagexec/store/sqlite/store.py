@@ -144,7 +144,7 @@ class SqliteStore:
     def _one(self, statement: str, run: str, *parameters: object) -> Any:
         for row in self._database.query(statement, run, *parameters):
             return row
-        raise UnknownRun(f"there is no run {run!r} on this machine")
+        raise UnknownRun(f"there is no run {run!r} on this machine, and no broker is set")
 
     def _info(self, row: Any) -> RunInfo:
         info = replace(RunInfo(*row[:-2]), consults=bool(row[-2]), format=row[-1])

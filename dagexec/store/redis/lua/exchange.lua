@@ -97,10 +97,9 @@ local function announce(orders)
 end
 
 local state, about = read_lane(lane), read_run(run)
-if state and (not about or about.finished) then
-  close_lane(lane, state)
-  return {'closed'}
-elseif not about or about.finished then
+if not about or about.finished then
+  if wish == 'keep' then return {'revoked'} end -- Its locks are kept until it has killed its task.
+  if state then close_lane(lane, state) end
   return {'closed'}
 elseif not state then
   if turn > 1 then return {'revoked'} end

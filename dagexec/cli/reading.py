@@ -1,0 +1,28 @@
+"""From a command's FILE to a graph, with a word on whatever looks like a mistake."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from dagexec.api.loading import load_draft
+from dagexec.cli.output import reserve_stdout, say
+from dagexec.errors import Fault
+from dagexec.graph.doubts import doubts
+from dagexec.graph.draft import Draft
+from dagexec.graph.graph import Graph
+
+_WARNINGS_SHOWN = 10
+
+
+def read_graph(
+    file: str, prepare: Callable[[Draft], Graph], unchecked: Sequence[Fault] = ()
+) -> tuple[Graph, list[str]]:
+    """The graph and its warnings. `prepare` may add to `unchecked` what it cannot import."""
+    reserve_stdout()
+    draft = load_draft(file)
+    graph = prepare(draft)
+    found = [it._replace(message=f"{it.message} (its signature is unchecked)") for it in unchecked]
+    found += islice(doubts(draft, graph), _WARNINGS_SHOWN)
+    warnings = list(map(str, draft.locate(found))) if found else []
+    for warning in warnings[:_WARNINGS_SHOWN]:
+        say(f"warning: {warning}")
+    return graph, warnings
