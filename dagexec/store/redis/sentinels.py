@@ -5,7 +5,10 @@ promoted, and all that it is sent meanwhile is lost. Only the sentinel that lead
 of it from the start, so every one of them is asked.
 """
 
+import os
+import threading
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import redis
@@ -20,9 +23,12 @@ Place: TypeAlias = tuple[str, int]
 
 _FRESH_SECONDS = 0.05
 """A sentinel takes two ticks of its timer to promote a replica, which is at least twice this."""
-_SHUNNED_FOR = 30
-"""A sentinel that does not answer is left out for so many times the wait that it caused."""
+_SLOW_SECONDS = 0.2
 _PROMOTED = ("none", "reconf_slaves", "update_config")
+
+_silent: set[Place] = set()
+"""Sentinels that kept this process waiting in vain. Each is left out until a probe gets through."""
+os.register_at_fork(after_in_child=_silent.clear)
 
 
 class _View(NamedTuple):
@@ -45,13 +51,16 @@ def following_pool(
 class _Sentinels(Sentinel):
     def __init__(self, places: list[Place], options: dict[str, Any]) -> None:
         super().__init__(places, sentinel_kwargs=options)
-        self._shunned_until = dict.fromkeys(self.sentinels, 0.0)
+        self._by_place = dict(zip(places, self.sentinels, strict=True))
+        self._complaint = ""
         self._latest: tuple[float, list[_View]] = (float("-inf"), [])
 
     def discover_master(self, service_name: str) -> Place:
         views = self._ask(service_name) or self._ask(service_name, everyone=True)
         if not views:
-            raise MasterNotFoundError("no sentinel answered with the master's address")
+            raise MasterNotFoundError(
+                f"no sentinel answered with the master's address: {self._complaint}"
+            )
         return _agreed_master(views)
 
     def confirm(self, name: str, master: Place) -> None:
@@ -65,15 +74,28 @@ class _Sentinels(Sentinel):
 
     def _ask(self, name: str, *, everyone: bool = False) -> list[_View]:
         asked_at, views = time.monotonic(), []
-        for sentinel, shunned_until in self._shunned_until.items():
-            if (began := time.monotonic()) >= shunned_until or everyone:
+        for place, sentinel in self._by_place.items():
+            if everyone or place not in _silent:
+                began = time.monotonic()
                 try:
                     views.append(_view_of(sentinel, name))
-                except redis.RedisError:
-                    wasted = time.monotonic() - began
-                    self._shunned_until[sentinel] = began + wasted * _SHUNNED_FOR
+                except redis.RedisError as error:
+                    self._complaint = str(error)
+                    if time.monotonic() - began > _SLOW_SECONDS and place not in _silent:
+                        _silent.add(place)
+                        threading.Thread(target=_probe, args=[place, sentinel], daemon=True).start()
         self._latest = asked_at, views
         return views
+
+
+def _probe(place: Place, sentinel: redis.Redis) -> None:
+    """Readmit a sentinel once it answers, or refuses, promptly."""
+    while place in _silent:
+        began = time.monotonic()
+        with suppress(redis.RedisError):
+            sentinel.ping()
+        if time.monotonic() - began < _SLOW_SECONDS:
+            _silent.discard(place)
 
 
 def _view_of(sentinel: redis.Redis, name: str) -> _View:
