@@ -25,11 +25,11 @@ def call(
     arguments = _bind(order, host, signature, context) if has_arguments else {}
     if signature.is_celery_task:
         function = partial(_in_request, function, f"{host.brief.run}/{order.id}", order.attempt - 1)
+    if signature.yields or order.feeds:
+        function = partial(_listing, function, _Told(host, order))
     value = host.invoke(function, arguments, context is not None)
     if type(value) is CoroutineType:
         value = host.wait_for(value, context is not None)
-    if signature.yields or order.feeds:
-        value = _drained(value, order, host)
     try:
         packed = None if value is None else host.pack(value, signature.returns)
     except ValueError as error:
@@ -37,13 +37,25 @@ def call(
     return packed, context._spawned() if context else None
 
 
-def _drained(value: Any, order: Order, host: Host) -> Any:
-    """What an iterator yields, as a list: that work is the attempt's, and can be done once only."""
+class _Told:
+    """Whether an attempt was told to stop. Sent to an executor's process, it never is."""
+
+    def __init__(self, host: Host, order: Order) -> None:
+        self._host, self._order = host, order
+
+    def __bool__(self) -> bool:
+        return self._host.is_told(self._order)
+
+    def __reduce__(self) -> tuple[type[bool], tuple[()]]:
+        return bool, ()
+
+
+def _listing(function: Function, is_told: _Told, /, **arguments: Any) -> Any:
+    """Call a function, and read any iterator that it gives: that is work, and can be done once."""
+    value = function(**arguments)
     if type(value) is AsyncGeneratorType:
-        return host.wait_for(_listed(value), False)
-    if isinstance(value, Iterator):
-        return list(takewhile(lambda _: not host.is_told(order), value))
-    return value
+        return _listed(value)
+    return list(takewhile(lambda _: not is_told, value)) if isinstance(value, Iterator) else value
 
 
 async def _listed(items: AsyncIterator[Any]) -> list[Any]:
@@ -96,9 +108,10 @@ def _bind(
 
 def _input(ref: Ref, annotation: Any, host: Host) -> Any:
     if _has_unwelcome_none(ref, annotation):
+        what = "its input" if ref is None else f"element {ref.index(None)} of its input"
         raise ValueError(
-            "its input is None, as it is for a task that did not succeed, and "
-            f"{values.type_name(annotation)} does not admit that"
+            f"{what} is None, as it is for a task that did not succeed, and "
+            f"{values.type_name(annotation)} does not admit that; add '| None' to its type"
         )
     loaded = values.load(ref, host.inquiry.values)
     return loaded.value if isinstance(loaded, Held) else values.decode(loaded, annotation)

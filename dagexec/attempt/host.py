@@ -15,6 +15,8 @@ from dagexec.schedule.commands import Order
 if TYPE_CHECKING:
     import asyncio
 
+_UNWINDING_SECONDS = 10.0
+
 
 class Brief(Struct, frozen=True):
     """What every attempt of a run is told about it."""
@@ -33,6 +35,8 @@ class Host(ABC):
     """The order that was told to stop."""
     interrupt: Callable[[], object] | None = None
     """How to stop the running function, if it cannot see `ctx.cancelled`."""
+    is_spent = False
+    """An attempt has left the process in a state that the next should not meet."""
     _loop: "asyncio.Runner | None" = None
 
     @abstractmethod
@@ -60,16 +64,21 @@ class Host(ABC):
 
         self._loop = self._loop or asyncio.Runner()
         loop = self._loop.get_loop()
+        earlier = asyncio.all_tasks(loop)
         task = loop.create_task(coroutine)
         self.interrupt = None if watches else lambda: loop.call_soon_threadsafe(task.cancel)
         try:
             return loop.run_until_complete(task)
-        finally:
-            self.interrupt = None
-            if leftovers := asyncio.all_tasks(loop) if task.cancelled() else ():
+        except BaseException:
+            # The rest of a `gather`, say, would go on in the next attempt, without its locks.
+            if leftovers := asyncio.all_tasks(loop) - earlier:
+                self.is_spent = True  # Some may have been a provided client's.
                 for leftover in leftovers:
                     leftover.cancel()
-                loop.run_until_complete(asyncio.wait(leftovers))
+                loop.run_until_complete(asyncio.wait(leftovers, timeout=_UNWINDING_SECONDS))
+            raise
+        finally:
+            self.interrupt = None
 
     def close_loop(self) -> None:
         if self._loop is not None:

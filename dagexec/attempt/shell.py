@@ -22,6 +22,8 @@ from dagexec.graph.refs import Held, Ref, as_text
 from dagexec.schedule.commands import Order
 
 _DEFAULT_SIGNALS = (signal.SIGINT, signal.SIGPIPE, signal.SIGTERM, signal.SIGXFSZ)
+_UNTOUCHED = 1_000_000_000
+"""A time of modification that any write would change."""
 _TOO_LONG = (
     "its command, its item or a variable is too long to start a process with (Linux takes 128 KiB"
     " for each); pass a file's path instead"
@@ -48,9 +50,7 @@ class Shell:
         words = (
             [self._bash, "-eo", "pipefail", "-c", command] if isinstance(command, str) else command
         )
-        if not os.access(self._nothing, os.F_OK):  # At first, and after a sweep of old files.
-            self._scratch.mkdir(0o700, exist_ok=True)
-            self._write("nothing.json", b"{}", 0o400)
+        self._keep_nothing_intact()
         output = next(self._outputs)
         try:
             pid = os.posix_spawnp(
@@ -73,6 +73,16 @@ class Shell:
         if written is None:
             raise Problem("value", "DAGEXEC_OUTPUT is the path of one file; write JSON to it")
         return _as_value(written) if written.strip() else None
+
+    def _keep_nothing_intact(self) -> None:
+        """Commands share this file. One may have replaced it, or a sweep removed the folder."""
+        with suppress(OSError):
+            if os.lstat(self._nothing).st_mtime == _UNTOUCHED:
+                return
+            os.unlink(self._nothing)
+        self._scratch.mkdir(0o700, exist_ok=True)
+        self._write("nothing.json", b"{}", 0o400)
+        os.utime(self._nothing, (_UNTOUCHED, _UNTOUCHED))
 
     def _variables(self, order: Order, host: Host, output: str) -> dict[bytes, bytes]:
         if host.brief is not self._brief:

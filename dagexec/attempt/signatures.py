@@ -1,10 +1,9 @@
 """What a task function takes and returns."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
 from types import GenericAlias, SimpleNamespace
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_type_hints
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -29,7 +28,6 @@ class Signature(Struct, frozen=True):
 
 
 _BARE = Signature()
-_YIELDING = (Iterator, Generator, AsyncIterator, AsyncGenerator)
 _known: WeakKeyDictionary[Function, Signature] = WeakKeyDictionary()
 
 
@@ -64,7 +62,8 @@ def _inspect(function: Function) -> Signature:
     except ValueError:  # Some built-ins have none.
         return Signature(takes_any_name=True)
     inner = inspect.unwrap(getattr(function, "func", function))
-    yields = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+    body = inner if inspect.isroutine(inner) else type(inner).__call__
+    yields = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
     if not (found.parameters or yields) and found.return_annotation is found.empty:
         return _BARE
     namespace = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or inspect)
@@ -84,8 +83,8 @@ def _inspect(function: Function) -> Signature:
     every = found.parameters.values()
     named = [each for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     returns = function if isinstance(function, type) else resolved(found.return_annotation)
-    if get_origin(returns) in _YIELDING:  # A generator's value is the list of what it yields.
-        returns = GenericAlias(list, get_args(returns)[:1] or Any)
+    if yields:  # A generator's value is the list of what it yields.
+        returns = GenericAlias(list, get_args(returns)[:1]) if get_args(returns) else Any
     parameters = {each.name: resolved(each.annotation) for each in named}
     return Signature(
         parameters,

@@ -174,6 +174,7 @@ def test_a_command_that_misuses_its_files_harms_no_later_one(stage):
     flow.then("folder", run='mkdir "$DAGEXEC_OUTPUT"; touch "$DAGEXEC_OUTPUT/file"')
     flow.then("pipe", run='mkfifo "$DAGEXEC_OUTPUT"')
     flow.then("sweep", run='rm -r "$(dirname "$DAGEXEC_OUTPUT")"')
+    flow.then("swap", run='echo 1 >"$DAGEXEC_INPUTS.new"; mv "$DAGEXEC_INPUTS"{.new,}')
     flow.then("huge", run="true", for_each=["x" * 200_000])
     flow.then("later", run='cp "$DAGEXEC_INPUTS" "$DAGEXEC_OUTPUT"')
 

@@ -1,8 +1,10 @@
 """A generator's work belongs to its attempt, and its value is the list of what it yields."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from datetime import date
 
-from tests.behaviour.stage import in_one_mode, values
+from tests.behaviour.stage import in_one_mode, in_processes, on, values
 from tests.behaviour.tasks import echo, yielding
 
 pytestmark = in_one_mode
@@ -33,3 +35,18 @@ def test_a_generator_fails_and_times_out_like_any_function(stage):
     assert result["broken"].error.message == "halfway"
     assert result["endless"].error.kind == "timeout"
     assert result.abandoned == ()
+
+
+@in_processes
+def test_a_generator_that_blocks_is_interrupted(stage):
+    flow = stage.flow().then("blocked", yielding.blocked, timeout="100ms", grace="10m")
+
+    assert stage.run(flow)["blocked"].error.kind == "timeout"
+
+
+@on("threads")
+def test_a_generator_runs_on_the_callers_executor(stage):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = stage.run(stage.flow().then("days", yielding.days), executor=pool)
+
+    assert len(result["days"].value) == 2

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from dagexec import Client
+from dagexec import Client, Workflow
 from dagexec.testing.drill.guarantees import broken_guarantees
 from dagexec.testing.drill.members import Member, living
 from dagexec.testing.drill.plays import MODES, around
@@ -56,3 +56,17 @@ def test_a_full_disk_ends_a_run_with_a_clear_error_and_retry_finishes_it(stage, 
     with Client() as client:
         assert client.get("last").status() == "interrupted"
         assert client.get("last").retry().wait().counts["succeeded"] == 13
+
+
+def test_a_command_whose_keeper_is_killed_is_gone_before_it_starts_again(tmp_path):
+    script = f"""
+        cd {tmp_path}
+        if [ $DAGEXEC_ATTEMPT = 1 ]; then
+            echo $$ > pid
+            kill -9 $(cut -d ' ' -f 4 /proc/$PPID/stat)
+            exec sleep 600
+        fi
+        ! grep -q sleeping /proc/$(cat pid)/status
+    """
+    result = Workflow().then("work", run=script).run()
+    assert (result.ok, result["work"].attempts) == (True, 2)

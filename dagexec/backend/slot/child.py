@@ -153,9 +153,8 @@ class Child:
         if not self.is_ready or not gone.poll(_CLOSING_SECONDS * 1000):
             self.kill()
             gone.poll()
-        with suppress(OSError):  # In case it was the keeper that was killed.
-            os.killpg(self._keeper.pid, signal.SIGKILL)
-        self._keeper.wait()
+        if self._keeper.wait():  # It was killed before it could clear up.
+            processes.kill_session(self._keeper.pid)
         self._control.close()
         self._lifeline.close()
         for descriptor in (self._turns, self._give_turns, self._outcomes, self._output):

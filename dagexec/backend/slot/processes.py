@@ -74,6 +74,19 @@ def kill_descendants(sparing: Collection[int] = ()) -> bool:
     return found_any
 
 
+def kill_session(leader: int) -> None:
+    """Kill what is left of a session whose leader has died."""
+    import psutil
+
+    def is_member(pid: int) -> bool:
+        with suppress(OSError):
+            return os.getsid(pid) == leader and is_alive(pid)
+        return False
+
+    while send(list(filter(is_member, psutil.pids())), signal.SIGKILL):
+        time.sleep(0.002)
+
+
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         import ctypes

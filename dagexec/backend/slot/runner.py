@@ -24,6 +24,7 @@ from dagexec.attempt.result import Facts
 from dagexec.attempt.sealing import seal
 from dagexec.attempt.shell import Shell
 from dagexec.backend.slot import processes, wire
+from dagexec.backend.slot.habitat import Habitat
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.graph.refs import Ref
 from dagexec.graph.tasks import Function, Task
@@ -66,6 +67,7 @@ class _LaneInquiry:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._lock = threading.Lock()
+        self._pid = os.getpid()
 
     def values(self, tasks: list[int]) -> list[bytes]:
         return self._ask(list[bytes], "values", tasks)
@@ -77,6 +79,8 @@ class _LaneInquiry:
         return self._ask(list[Facts], "failures", task)
 
     def _ask(self, answer_type: type[T], method: str, *arguments: object) -> T:
+        if os.getpid() != self._pid:  # It would share the socket, and get others' answers.
+            raise RuntimeError("a Context works in its task's process only; pass values to a child")
         with self._lock:
             self._control.sendall(wire.frame(wire.Question(method, list(arguments))))
             answer = msgspec.msgpack.decode(wire.receive(self._control), type=wire.Answer)
@@ -105,6 +109,7 @@ class Runner(Host):
 
     def serve(self) -> None:
         problems = [problem for name in self._setup.preload if (problem := _preload(name))]
+        self._habitat = Habitat(self._folder)
         self._spare_children()
         signal.signal(signal.SIGTERM, self._on_sigterm)
         self._control.sendall(wire.frame(wire.Ready(problems)))
@@ -117,8 +122,9 @@ class Runner(Host):
             if providers.count_made() != providers_made:
                 self._spare_children()
             # A module may still refer to what is killed here, as to a pool that it started.
-            is_spent = self._kill_strays()
-            self._control.sendall(wire.frame(wire.Done(is_spent or self._is_told)))
+            self.is_spent |= self._kill_strays()
+            self._control.sendall(wire.frame(wire.Done(self.is_spent or self._is_told)))
+            self._habitat.tidy_after_batch()
             signal.signal(signal.SIGTERM, self._on_sigterm)  # A task may have set its own.
 
     def _run(self, orders: list[Order]) -> None:
@@ -126,7 +132,7 @@ class Runner(Host):
         boundary = self._setup.boundary
         for order in orders:
             try:
-                if self._is_told or not os.read(turns, 1):
+                if self._is_told or self.is_spent or not os.read(turns, 1):
                     return
             except BlockingIOError:
                 return
@@ -134,10 +140,7 @@ class Runner(Host):
             if os.getpid() != self._pid:  # The task forked, and this is its child.
                 error = outcome.error
                 os._exit(int(error is not None and str(error) not in _CLEAN_EXITS))
-            try:  # noqa: SIM105  # `suppress` would cost more than the call.
-                os.chdir(self._folder)  # The task may have left it.
-            except OSError:
-                pass
+            self.is_spent |= not self._habitat.tidy_after_task()
             if self._is_told:
                 outcome.ending = "stopped"
                 self._wait_for_children()
@@ -169,6 +172,7 @@ class Runner(Host):
                 function = find_function(call)
         except ImportError as error:
             raise Problem("refused", f"cannot import {call}: {error}", "unable") from None
+        self._habitat = Habitat(self._folder)
         self._check_permit(call, home_module(function))
         self._functions[call] = function
         return function

@@ -31,3 +31,7 @@ def broken_halfway():
 def endless():
     while True:
         yield time.sleep(0.01)
+
+
+def blocked():
+    yield time.sleep(600)
