@@ -1,6 +1,5 @@
 """Taking up a run that has ended, or whose coordinator died: to retry it, or to cancel it."""
 
-import shlex
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from dagexec.coordinator.local.tenure import Tenure
 from dagexec.coordinator.observer import Hooks, Observer
 from dagexec.errors import UsageError
 from dagexec.schedule.events import Begun, Event, Reopened, Restarted, StopRequested
-from dagexec.schedule.reopening import cleanups_that_ran, must_not_repeat
+from dagexec.schedule.reopening import cleanups_that_ran
 from dagexec.schedule.state import RunState
 from dagexec.store.replica import Replica
 
@@ -32,26 +31,19 @@ class Request(Struct, frozen=True):
     keep: bool = False
     concurrency: int | None = None
 
-    def as_event(self, state: RunState, *, running_are_lost: bool = False) -> Reopened:
+    def as_event(self, state: RunState) -> Reopened:
         """Raises `UsageError` if it is not safe to go on."""
         names = [self.start_from] if isinstance(self.start_from, str) else list(self.start_from)
         start_from = [state.find(name).task.id for name in names]
         if self.concurrency is not None and self.concurrency < 1:
             raise UsageError("concurrency must be at least 1")
-        lost = [node for node in state.in_order() if node.outcome and node.outcome.ending == "lost"]
-        lost += state.running() if running_are_lost else []
-        if risky := [node.task.id for node in lost if must_not_repeat(state, node, start_from)]:
-            raise UsageError(
-                f"{', '.join(risky[:5])} was lost while running, and has on_worker_lost: fail;"
-                f" if it is safe to start again, give --from {shlex.quote(risky[0])}"
-            )
         has_work = state.counts["failed"] or state.halt
         if has_work and not (start_from or self.keep) and (cleanups := cleanups_that_ran(state)):
             raise UsageError(
                 f"the cleanup {', '.join(cleanups[:5])} has run, and may have undone earlier tasks;"
                 " give --from TASK to redo from there, or --keep to trust them"
             )
-        return Reopened(start_from, self.concurrency)
+        return Reopened(start_from, self.concurrency, resumes=state.ending is None)
 
 
 def hand_over(
@@ -77,8 +69,7 @@ def carry_out(
 ) -> RunResult:
     """Retry a run with this process as its coordinator."""
     if store.is_fleet is False:
-        event_for = partial(request.as_event, running_are_lost=True)
-        return _on_this_machine(store, run, event_for, request.concurrency, hooks, controls)
+        return _on_this_machine(store, run, request.as_event, request.concurrency, hooks, controls)
     return _on_fleet(store, run, partial(hand_over, store, run, request), hooks, controls)
 
 

@@ -10,7 +10,6 @@ from dagexec.attempt import values
 from dagexec.attempt.functions import loaded_function
 from dagexec.attempt.signatures import signature_of
 from dagexec.graph.refs import Held, Ref
-from dagexec.graph.tasks import awaits_failure
 from dagexec.schedule.events import TaskError
 from dagexec.schedule.families import item_of
 from dagexec.schedule.state import Node, RunState, TaskStatus
@@ -72,7 +71,7 @@ def facts_of(state: RunState, node: Node) -> Facts:
 
 def skipped_because(state: RunState, node: Node) -> str | None:
     """The failed task that caused a skip. A rollback that was not needed has none."""
-    if node.phase != "skipped" or awaits_failure(node.task.recipe):
+    if node.phase != "skipped" or node.was_not_needed:
         return None
     return node.blocked_by or (state.halt_cause if state.halt == "fail_fast" else None)
 

@@ -147,11 +147,13 @@ class Draft:
         """Tasks that were written alike share one recipe, and its options are checked once."""
         call, run = body.get("call"), body.get("run")
         spelling = repr(options) if options else ""
-        is_plain = callable(call) and not (run or options)
+        is_watching = options.get("when", self.settings.defaults.when) == "incomplete"
+        watched = len(body.get("needs") or ()) or None if is_watching else None
+        is_plain = callable(call) and not (run or options or watched)
         key = (
             id(call)
             if is_plain
-            else (id(call) if callable(call) else call, run, spelling, as_typed)
+            else (id(call) if callable(call) else call, run, spelling, watched, as_typed)
         )
         if recipe := self._recipes.get(key):
             return recipe
@@ -159,7 +161,7 @@ class Draft:
         shared = self._options.get(spelling) or _merge(
             self.settings.defaults, validate(OptionsModel, options, ("tasks", task_id), self.faults)
         )
-        recipe = replace(shared, call=call, run=run, as_typed=as_typed)
+        recipe = replace(shared, call=call, run=run, watched=watched, as_typed=as_typed)
         # An iterator's repr is its address, which the next one may have too.
         if len(self.faults) == known_faults and " at 0x" not in spelling:
             self._options[spelling] = shared

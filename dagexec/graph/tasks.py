@@ -18,7 +18,7 @@ Duration: TypeAlias = "float | str | timedelta"
 Function: TypeAlias = Callable[..., Any]
 Mode: TypeAlias = Literal["waves", "eager"]
 Policy: TypeAlias = Literal["continue", "fail_fast"]
-When: TypeAlias = Literal["success", "always", "failure", "needs_failed"]
+When: TypeAlias = Literal["success", "always", "failure", "incomplete"]
 Backoff: TypeAlias = Literal["fixed", "exponential"]
 
 
@@ -103,6 +103,8 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     on_worker_lost: Literal["rerun", "fail"] = "rerun"
     run_as: Literal["submitter", "admin"] = "submitter"
     when: When = "success"
+    watched: int | None = None
+    """For `when: incomplete`, how many prerequisites `needs` named. Implied ones come after."""
     as_typed: bool = False
     """Its literals come from a file, so a `str` parameter gets them as they were typed."""
 
@@ -146,7 +148,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
 def awaits_failure(recipe: Recipe) -> bool:
     """Whether a task is for when something went wrong, so that skipping it is no loss."""
-    return recipe.when in ("failure", "needs_failed")
+    return recipe.when in ("failure", "incomplete")
 
 
 def takes_locks(holder: Recipe | Settings) -> bool:

@@ -133,6 +133,8 @@ class Reopened(_Event):
 
     start_from: list[str]
     concurrency: int | None = None
+    resumes: bool = False
+    """The run had not ended, so its user has been told of no loss."""
 
 
 Event: TypeAlias = (

@@ -63,15 +63,18 @@ def add_spawned(state: RunState, owner: Node, spawned: list[Task]) -> None:
     first = len(state.nodes)
     members = []
     for position, task in enumerate(spawned):
-        parents = [first + parent for parent in siblings.parents[position]]
+        parents = [
+            state.index[need] if need in outside else first + siblings.index[need]
+            for need in task.needs
+        ]
         members.append(
             Node(
                 first + position,
                 _qualified(task, owner.task.id, outside),
-                (*parents, *(state.index[need] for need in task.needs if need in outside)),
+                tuple(parents),
                 [first + child for child in siblings.children[position]],
                 owner.wave,
-                len(parents) + 1,
+                len(siblings.parents[position]) + 1,
                 owner.index,
                 alarmed=owner.alarmed,
                 cleanup=owner.cleanup,

@@ -11,6 +11,11 @@ from dagexec.schedule.commands import Commands, queue_of, ticket_for
 from dagexec.schedule.events import Halt, Outcome, TaskError
 from dagexec.schedule.state import Final, Node, RunState
 
+_CARRIED_OUT = ("succeeded", "failed")
+_BARRED = TaskError(
+    "worker_lost", "it was cut off, and has on_worker_lost: fail; a further retry restarts it"
+)
+
 
 class Progress:
     """Starts, skips and settles tasks, and releases waves."""
@@ -183,6 +188,8 @@ class Progress:
             pass
         elif (node.blocked_by or node.is_item) and self._is_blocked(node):
             self.settle(node, "skipped")
+        elif node.setbacks and node.setbacks.is_barred:
+            self.refuse(node, _BARRED)
         elif state.halt and (state.forced or not (node.cleanup and state.any_started)):
             self._give_up(node)
         elif node.cleanup and not self._is_called_for(node):
@@ -220,11 +227,12 @@ class Progress:
         return node.blocked_by is not None or node.cleanup or not self.state.halt
 
     def _is_called_for(self, cleanup: Node) -> bool:
-        when = cleanup.task.recipe.when
-        if when == "needs_failed" and not cleanup.is_item:
-            needs = (self.state.nodes[index] for index in cleanup.parents)
-            return any(need.phase == "failed" or self._was_interrupted(need) for need in needs)
-        return cleanup.alarmed or when != "failure"
+        recipe = cleanup.task.recipe
+        if recipe.when != "incomplete" or cleanup.is_item:
+            return cleanup.alarmed or recipe.when != "failure"
+        watched = [self.state.nodes[index] for index in cleanup.parents[: recipe.watched]]
+        has_begun = any(it.phase in _CARRIED_OUT or self._was_interrupted(it) for it in watched)
+        return has_begun and not all(it.phase == "succeeded" or it.was_not_needed for it in watched)
 
     def _give_up(self, node: Node) -> None:
         """Settle a task that a halt keeps from starting, or from starting again."""

@@ -1,9 +1,7 @@
 """What `retry RUN` runs again: all that did not succeed, and everything downstream of it."""
 
-from collections.abc import Collection
-
-from dagexec.graph.tasks import awaits_failure
 from dagexec.schedule.ancestry import is_ancestor, lineage
+from dagexec.schedule.events import Reopened
 from dagexec.schedule.state import FINAL, Node, RunState, Setbacks
 
 
@@ -18,18 +16,9 @@ def cleanups_that_ran(state: RunState) -> list[str]:
     ]
 
 
-def must_not_repeat(state: RunState, lost: Node, start_from: Collection[str]) -> bool:
-    """Whether a lost task may have done its work, and nobody has asked by name to risk that."""
-    if lost.task.recipe.on_worker_lost != "fail":
-        return False
-    line = {node.index for node in lineage(state, lost)}
-    named = (state.node(name) for name in start_from)
-    return not any(node.index in line or is_ancestor(state, node, lost) for node in named)
-
-
-def reopen(state: RunState, start_from: Collection[str]) -> None:
+def reopen(state: RunState, event: Reopened) -> None:
     """Make the tasks to redo wait again. Every task must have settled."""
-    _Review(state, set(start_from)).review_all([state.nodes[task] for task in state.graph.order])
+    _Review(state, event).review_all([state.nodes[task] for task in state.graph.order])
     live = list(state.in_order())
     state.total = len(live)
     state.counts = {ending: sum(node.phase == ending for node in live) for ending in FINAL}
@@ -40,9 +29,12 @@ def reopen(state: RunState, start_from: Collection[str]) -> None:
 
 
 class _Review:
-    def __init__(self, state: RunState, start_from: set[str]) -> None:
+    def __init__(self, state: RunState, event: Reopened) -> None:
         self._state = state
-        self._start_from = start_from
+        self._start_from = {
+            name: state.node(name) for name in event.start_from if name in state.index
+        }
+        self._resumes = event.resumes
 
     def review_all(self, nodes: list[Node]) -> None:
         """Review tasks that are in an order with prerequisites first."""
@@ -65,11 +57,19 @@ class _Review:
                 return True
         if node.family is not None:
             return False
-        was_not_needed = awaits_failure(node.task.recipe) and node.phase == "skipped"
-        return node.phase != "succeeded" and not was_not_needed
+        return node.phase != "succeeded" and not node.was_not_needed
 
     def _any_parent_waits(self, node: Node) -> bool:
         return not all(self._state.nodes[index].settled for index in node.parents)
+
+    def _is_barred(self, node: Node) -> bool:
+        """Nobody has been told of the loss, so a repeat must be asked for by name."""
+        is_lost = node.outcome is not None and node.outcome.ending == "lost"
+        if not (self._resumes and is_lost and node.task.recipe.on_worker_lost == "fail"):
+            return False
+        state, line = self._state, {it.index for it in lineage(self._state, node)}
+        named = self._start_from.values()
+        return not any(it.index in line or is_ancestor(state, it, node) for it in named)
 
     def _start_over(self, node: Node) -> None:
         for member in list(self._state.in_order(self._state.members(node))):
@@ -78,7 +78,7 @@ class _Review:
         earlier = node.setbacks.earlier if node.setbacks else []
         if node.outcome is not None:
             earlier.append((node.outcome, node.claim))
-        node.setbacks = Setbacks(earlier) if earlier else None
+        node.setbacks = Setbacks(earlier, is_barred=self._is_barred(node)) if earlier else None
         node.phase = "waiting"
         node.outcome = node.claim = node.family = node.family_error = node.fence = None
         self._state.mark([node])  # If it was held back from its source, it is no longer.

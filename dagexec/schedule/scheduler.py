@@ -13,7 +13,7 @@ from dagexec.schedule.backoff import retry_delay
 from dagexec.schedule.commands import Commands, Order, order_for, ticket_for
 from dagexec.schedule.events import WHOLE_RUN, Event, Outcome, TaskError
 from dagexec.schedule.progress import Progress
-from dagexec.schedule.reopening import must_not_repeat, reopen
+from dagexec.schedule.reopening import reopen
 from dagexec.schedule.state import Node, RunState, Setbacks
 
 MOST_RERUNS = 3
@@ -257,8 +257,6 @@ class Scheduler:
             progress.commands.losses += 1
             if recipe.on_worker_lost == "rerun" and setbacks.losses <= MOST_RERUNS:
                 delay = 0.0
-            elif self._reopening and must_not_repeat(state, node, self._reopening.start_from):
-                self._reopening = None  # Whoever asked for the retry knows nothing of this loss.
         elif outcome.ending == "done":
             setbacks.failures += 1
             seed = f"{self._seed} {node.index} {node.attempts}"
@@ -303,7 +301,7 @@ class Scheduler:
         holds_its_locks = state.ending is None and state.fence is not None
         if state.ending is not None:
             self._progress.withdrawing = self._progress.commands.withdraw = False
-        reopen(state, event.start_from)
+        reopen(state, event)
         self._reopening = state.ending = state.finished = state.halt = state.halt_cause = None
         state.forced = state.released = False
         if holds_its_locks:

@@ -11,7 +11,7 @@ from dagexec.errors import UsageError
 from dagexec.graph.graph import Graph
 from dagexec.graph.refs import Ref
 from dagexec.graph.suggest import did_you_mean
-from dagexec.graph.tasks import Task
+from dagexec.graph.tasks import Task, awaits_failure
 from dagexec.schedule.events import Claimed, Halt, Outcome, TaskError
 
 Final: TypeAlias = Literal["succeeded", "failed", "skipped", "cancelled"]
@@ -53,6 +53,8 @@ class Setbacks(Struct, gc=False):
     retry_at: float = 0.0
     singly: bool = False
     """It was in a batch that was lost, so it must run alone to be blamed or cleared."""
+    is_barred: bool = False
+    """It must not run twice, and the retry was asked for before its loss was reported."""
 
 
 class Node(Struct, gc=False):
@@ -99,6 +101,11 @@ class Node(Struct, gc=False):
         if self.phase in FINAL:
             return self.phase
         return "running" if self.phase in ("running", "open") else "pending"
+
+    @property
+    def was_not_needed(self) -> bool:
+        """It is for when something goes wrong, and was skipped."""
+        return self.phase == "skipped" and awaits_failure(self.task.recipe)
 
     @property
     def error(self) -> TaskError | None:

@@ -190,3 +190,17 @@ def test_a_cleanup_that_fails_fails_the_run(stage):
     flow = stage.flow().then("work", step).then("teardown", broken, when="always")
 
     assert stage.run(flow).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("bad", "rolls_back"), [(None, False), ("lint", False), ("deploy", True), ("smoke", True)]
+)
+def test_a_rollback_runs_only_if_what_it_needs_began_and_did_not_all_succeed(
+    stage, bad, rolls_back
+):
+    flow = stage.flow(concurrency=1)
+    for task in ("build", "lint", "deploy", "smoke"):
+        flow.then(task, broken if task == bad else step)
+    flow.add("undo", step, needs=["deploy", "smoke"], inputs={"value": "build"}, when="incomplete")
+
+    assert stage.run(flow)["undo"].status == ("succeeded" if rolls_back else "skipped")

@@ -29,7 +29,7 @@ def random_graph(rng):
                 needs=rng.sample(names, min(len(names), rng.randint(0, 3))),
                 fails=rng.choice([0, 0, 0, 0, 1, 2]),
                 attempts=rng.choice([1, 2]),
-                when=rng.choice(["success"] * 4 + ["always", "failure", "needs_failed"]),
+                when=rng.choice(["success"] * 4 + ["always", "failure", "incomplete"]),
                 allowed=rng.random() < 0.3,
             )
             names.append(f"{part}.{number}")
@@ -45,7 +45,12 @@ def reference(graph):
         failed = {each for each in ancestors[name] if status[each] == "failed"}
         blockers[name] = {each for each in failed if not graph[each].allowed}
         runs = {"success": not blockers[name], "always": True, "failure": failed}
-        if (runs | {"needs_failed": failed.intersection(spec.needs)})[spec.when]:
+        needs = {need: status[need] for need in spec.needs}
+        is_short = any(
+            it == "failed" or (it == "skipped" and graph[need].when == "success")
+            for need, it in needs.items()
+        )
+        if (runs | {"incomplete": is_short and set(needs.values()) != {"skipped"}})[spec.when]:
             calls[name] = min(spec.fails + 1, spec.attempts)
             status[name] = "succeeded" if spec.fails < spec.attempts else "failed"
         else:

@@ -93,14 +93,3 @@ def test_a_run_that_is_still_running_is_not_retried(stage):
 
     assert run.wait(60).ok
     assert stage.trace.calls == ["work"]
-
-
-def test_a_lost_task_that_must_not_run_twice_is_retried_only_by_name(stage):
-    once = 'test "$DAGEXEC_ATTEMPT" = 2 || kill -9 $PPID'
-    flow = stage.flow(concurrency=1).then("charge", run=once, on_worker_lost="fail")
-    run = stage.client.get(stage.run(flow).id)
-
-    with pytest.raises(UsageError, match=r"charge was lost.*--from charge"):
-        run.retry(keep=True)
-
-    assert run.retry("charge").wait(60).ok

@@ -68,9 +68,9 @@ def test_resuming_does_not_repeat_a_task_that_must_not_run_twice(user):
     running.kill()
     wait_until(lambda: user.json("status")["runs"][0]["status"] == "interrupted")
     user.write("go")
-    assert "--from charge" in user.run("retry last", status=2).stderr
+    assert "has on_worker_lost: fail" in user.run("retry last", status=1).stdout
     assert (user.folder / "charged").read_text() == "x\n"
-    user.run("retry last --from charge")
+    user.run("retry last")
     assert (user.folder / "charged").read_text() == "x\nx\n"
 
 

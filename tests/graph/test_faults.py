@@ -61,7 +61,7 @@ def test_every_fault_is_reported_at_once_in_the_order_of_the_file():
         ("run: x, retry: true", "must be a whole number"),
         ("run: x, retry: {delay: 1s}", "retry.attempts: is required"),
         ("run: x, retry: {attempts: 2, delay: 5s, max_delay: 1s}", "must not be below delay"),
-        ("run: x, when: sometimes", "'always', 'failure' or 'needs_failed'"),
+        ("run: x, when: sometimes", "'always', 'failure' or 'incomplete'"),
         ("run: x, allow_failure: 3", "needs 'for_each'"),
         ("run: x, for_each: [1], allow_failure: 101%", "a share (1%)"),
         ("run: x, concurrency: 2", "has no 'for_each'"),

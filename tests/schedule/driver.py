@@ -59,7 +59,7 @@ class Driver:
         self.send(events.StopRequested("cancelled", force))
 
     def retry(self, *start_from: str) -> None:
-        self.send(events.Reopened(list(start_from)))
+        self.send(events.Reopened(list(start_from), resumes=self.state.ending is None))
 
     def wait_until_due(self) -> None:
         self.now = self.scheduler.next_due

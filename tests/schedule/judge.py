@@ -103,7 +103,10 @@ class Judge:
         if node.task.recipe.when == "success" and not state.halt:
             for parent in (state.nodes[index] for index in node.parents):
                 recipe = parent.task.recipe
-                is_excused = recipe.allow_failure is True or recipe.when == "failure"
+                is_excused = recipe.allow_failure is True or recipe.when in (
+                    "failure",
+                    "incomplete",
+                )
                 assert parent.phase == "succeeded" or is_excused, "started below a failure"
         if since := self._succeeded.pop(order.id, None):
             assert self._has_changed(node, since), "a success was repeated"
@@ -175,6 +178,16 @@ class Judge:
             each.phase == "failed" or (each.phase != "succeeded" and self._has_begun(each))
             for each in ancestors
         )
+        if node.task.recipe.when == "incomplete":
+            needs = [self.state.nodes[index] for index in node.parents]
+            has_begun = any(
+                it.phase in ("succeeded", "failed") or self._has_begun(it) for it in needs
+            )
+            spared = {("skipped", "failure"), ("skipped", "incomplete")}
+            is_needed = has_begun and any(
+                it.phase != "succeeded" and (it.phase, it.task.recipe.when) not in spared
+                for it in needs
+            )
         assert (node.phase in ("succeeded", "failed")) == is_needed, "a cleanup was misjudged"
 
     def _has_begun(self, node: Node) -> bool:

@@ -23,6 +23,15 @@ class Expected:
     def counts_as_failed(self) -> bool:
         return self.status == "failed" and self.task.recipe.allow_failure is not True
 
+    @property
+    def has_begun(self) -> bool:
+        return any(it.status != "skipped" for it in [self, *(self.items or ())])
+
+    @property
+    def falls_short(self) -> bool:
+        is_optional = self.task.recipe.when in ("failure", "incomplete")
+        return self.status == "failed" or (self.status == "skipped" and not is_optional)
+
     def inherit(self, parent: "Expected") -> None:
         self.blocked |= parent.blocked or parent.counts_as_failed
         self.alarmed |= parent.alarmed or parent.status == "failed"
@@ -57,7 +66,11 @@ class Reference:
                 else:
                     me.inherit(parent)
             siblings[task.id] = self._all[prefix + task.id] = me
-            if {"success": not me.blocked, "always": True, "failure": me.alarmed}[task.recipe.when]:
+            runs = {"success": not me.blocked, "always": True, "failure": me.alarmed}
+            runs["incomplete"] = any(it.has_begun for it in parents.values()) and any(
+                it.falls_short for it in parents.values()
+            )
+            if runs[task.recipe.when]:
                 if task.for_each is None:
                     self._run(prefix + task.id, me)
                 else:

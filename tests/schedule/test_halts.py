@@ -109,14 +109,14 @@ def test_a_run_that_lost_its_locks_asks_for_nothing_and_then_uses_its_new_fence(
     assert [ticket.name for ticket in run.commands.tickets] == ["locked"]
 
 
-def test_needs_failed_heeds_a_prerequisite_that_was_stopped_and_not_one_that_never_began():
+def test_a_cancel_between_two_steps_rolls_back_what_is_half_done_and_not_what_never_began():
     run = Driver(
         task("deploy"),
-        task("migrate", "deploy"),
-        task("roll back", "deploy", when="needs_failed", for_each=1),
-        task("restore", "migrate", when="needs_failed"),
+        task("smoke", "deploy"),
+        task("migrate", "smoke"),
+        task("roll back", "deploy", "smoke", when="incomplete", for_each=1),
+        task("restore", "migrate", when="incomplete"),
     )
-    run.start("deploy")
+    run.succeed("deploy")
     run.cancel()
-    run.succeed("deploy", ending="stopped")
     assert (run.offered, run["restore"].phase) == (["roll back[0]"], "skipped")

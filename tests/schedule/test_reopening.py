@@ -1,7 +1,9 @@
 """What `retry RUN` runs again."""
 
+import pytest
+
 from dagexec.graph.tasks import Retry
-from dagexec.schedule.reopening import cleanups_that_ran, must_not_repeat
+from dagexec.schedule.reopening import cleanups_that_ran
 from tests.schedule.driver import Driver, task
 
 
@@ -66,18 +68,26 @@ def test_only_cleanups_that_ran_are_named():
     assert cleanups_that_ran(run.state) == ["tidy"]
 
 
-def test_a_retry_that_waits_for_rest_is_called_off_if_a_task_that_must_not_repeat_is_lost():
-    run = Driver(task("bad"), task("charge", on_worker_lost="fail"))
-    run.start("charge")
+def test_resuming_redoes_the_rest_but_not_a_lost_task_that_must_not_run_twice():
+    run = Driver(
+        task("bad"), task("pay", on_worker_lost="fail"), task("tidy", "pay", when="always")
+    )
+    run.start("pay")
     run.fail("bad")
     run.retry()
-    run.fail("charge", ending="lost")
-    assert (run["charge"].attempts, run.offered, run.state.ending) == (1, [], "failed")
+    run.fail("pay", ending="lost")
+    assert (run.having("failed"), run.offered) == (["pay"], ["bad", "tidy"])
+    run.succeed("bad", "tidy")
+    assert (run["pay"].attempts, run.state.ending) == (1, "failed")
+    run.retry()
+    assert run.offered == ["pay"]
 
 
-def test_naming_a_lost_task_its_owner_or_an_ancestor_lets_it_repeat():
+@pytest.mark.parametrize("name", ["a", "pay", "pay[0]", "other"])
+def test_naming_a_lost_task_its_owner_or_an_ancestor_lets_it_repeat(name):
     run = Driver(task("a"), task("other"), task("pay", "a", for_each=1, on_worker_lost="fail"))
     run.succeed("a", "other")
+    run.start("pay[0]")
+    run.retry(name)
     run.fail("pay[0]", ending="lost")
-    names = ("a", "other", "pay", "pay[0]")
-    assert [it for it in names if must_not_repeat(run.state, run["pay[0]"], [it])] == ["other"]
+    assert ("pay[0]" in run.having("failed")) == (name == "other")

@@ -81,7 +81,7 @@ def random_recipe(random: Random, *, fans_out: bool) -> Recipe:
     tolerances = (True, 1, 0.5) if fans_out else (True,)
     return Recipe(
         call="jobs:work",
-        when=sometimes(random, 0.25, "always", "failure", otherwise="success"),
+        when=sometimes(random, 0.3, "always", "failure", "incomplete", otherwise="success"),
         allow_failure=sometimes(random, 0.25, *tolerances, otherwise=False),
         retry=sometimes(random, 0.3, *RETRIES),
         on_worker_lost=sometimes(random, 0.15, "fail", otherwise="rerun"),
