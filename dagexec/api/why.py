@@ -42,6 +42,17 @@ def describe_wait(table: LockTable, ticket: Ticket) -> str:
     return f"waits for {obstacle.kind} {obstacle.name}, {who}{others}"
 
 
+def lock_wait(store: "RedisStore | SqliteStore", run: str, state: RunState) -> str | None:
+    """What the first of a run's tickets that is in line waits for, if it has any."""
+    if not takes_locks(state.settings) and not any(it.phase == "locking" for it in state.nodes):
+        return None
+    table = lock_table(store)
+    for ticket in table.tickets.values():
+        if ticket.run == run and ticket.state == "waiting":
+            return f"{ticket.name or 'the run'} {describe_wait(table, ticket)}"
+    return None
+
+
 class Explainer:
     """Looks at the fleet once, however many tasks it explains."""
 

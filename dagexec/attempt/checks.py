@@ -9,8 +9,9 @@ from dagexec.attempt.functions import NoSuchFunction, find_function
 from dagexec.attempt.signatures import Signature, signature_of
 from dagexec.errors import Fault
 from dagexec.graph.graph import Graph
+from dagexec.graph.refs import Held
 from dagexec.graph.suggest import did_you_mean
-from dagexec.graph.tasks import Task
+from dagexec.graph.tasks import Handle, Task
 
 _SCALARS = (str, bytes, bool, int, float, NoneType)
 
@@ -79,6 +80,11 @@ class _Checker:
             if name not in annotations and not signature.takes_any_name:
                 hint = did_you_mean(name, annotations)
                 yield Fault(f"the function has no parameter {name!r}{hint}", (*path, *place))
+            elif _has_stray_handle(task, name, signature):
+                advice = "pass its value with inputs, or its id as handle.id"
+                yield Fault(
+                    f"is given a task's handle, which is only text; {advice}", (*path, *place)
+                )
             elif message := self._misfit(task, name, annotations.get(name, Any)):
                 yield Fault(message, (*path, *place))
         for name in sorted(signature.required - places.keys() - set(signature.contexts)):
@@ -124,6 +130,18 @@ class _Checker:
         signature = self._signatures[id(task.recipe)]
         returns = signature.returns if signature else Any
         return returns if task.for_each is None else list[returns]  # type: ignore[valid-type]
+
+
+def _has_stray_handle(task: Task, name: str, signature: Signature) -> bool:
+    """A function that takes a `Context` or asks for text may well want a task's id."""
+    literal = (task.args or {}).get(name)
+    is_handle = type(literal) is Held and type(literal.value) is Handle
+    return is_handle and not signature.contexts and not _asks_for_text(signature, name)
+
+
+def _asks_for_text(signature: Signature, name: str) -> bool:
+    kinds = values.alternatives(signature.parameters.get(name, Any))
+    return any((get_origin(kind) or kind) in (str, Handle) for kind in kinds)
 
 
 def _conflict(source: str, given: Any, wanted: Any) -> str | None:

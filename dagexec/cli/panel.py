@@ -1,30 +1,32 @@
 """The live panel: a few lines, however many tasks there are."""
 
 import time
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
 from dagexec.cli.output import reader_may_be_gone, tame
-from dagexec.cli.progress import EVERY_TASK_UP_TO, Lines, have_run
+from dagexec.cli.progress import EVERY_TASK_UP_TO, IDLE_SECONDS, Lines, have_run
 from dagexec.coordinator.observer import Event
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.state import Node, RunState
-from dagexec.store.base import Store
+
+if TYPE_CHECKING:
+    from dagexec.store.redis.store import RedisStore
+    from dagexec.store.sqlite.store import SqliteStore
 
 _STYLES = {"succeeded": "green", "failed": "red", "": "bold"}
 _BAR_WIDTH = 20
 _RUNNING_SHOWN = 8
 _REFRESH_SECONDS = 0.1
-_IDLE_SECONDS = 2.0
 
 
 class Panel(Lines):
     """Drawn from the hooks alone, so it never reads a state that is being changed."""
 
-    def __init__(self, stream: TextIO, store: Store) -> None:
+    def __init__(self, stream: TextIO, store: "RedisStore | SqliteStore") -> None:
         super().__init__(stream, store)
         self._live = Live(
             console=Console(file=stream),
@@ -35,7 +37,6 @@ class Panel(Lines):
         )
         self._run = ""
         self._next_drawing = 0.0
-        self._busy_at = self._began
 
     def on_state(self, run: str, state: RunState) -> None:
         self._run = run
@@ -80,10 +81,8 @@ class Panel(Lines):
     def _activity(self, state: RunState, now: float) -> list[str]:
         # A slot may hold a batch, of which one task runs at a time.
         running = [node for it in state.claims.values() for node in state.running_under(it)[:1]]
-        if not running and now - self._busy_at > _IDLE_SECONDS:
+        if not running and now - self._busy_at > IDLE_SECONDS:
             return [f"  nothing is running; see: dagexec why {self._run}"]
-        if running:
-            self._busy_at = now
         ages = [(time.time() - node.claimed_at, node.task.id) for node in running]
         if state.total > EVERY_TASK_UP_TO:  # Brief tasks would only flicker.
             ages = [(age, task) for age, task in ages if age >= 1]

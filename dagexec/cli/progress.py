@@ -4,18 +4,24 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TextIO
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
+from dagexec.api.why import lock_wait
 from dagexec.cli.estimate import Estimate
 from dagexec.cli.output import plural, reader_may_be_gone, tame
 from dagexec.coordinator.observer import Event, Hooks
+from dagexec.errors import DagexecError
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.state import Node, RunState
-from dagexec.store.base import Store
+
+if TYPE_CHECKING:
+    from dagexec.store.redis.store import RedisStore
+    from dagexec.store.sqlite.store import SqliteStore
 
 EVERY_TASK_UP_TO = 200
 """In a larger run only setbacks get a line, and only the first few of those."""
+IDLE_SECONDS = 2.0
 _SETBACKS_SHOWN = 10
 _TOTALS_SECONDS = 5.0
 
@@ -23,7 +29,7 @@ _TOTALS_SECONDS = 5.0
 class Lines:
     """Progress for a pipe or a log file."""
 
-    def __init__(self, stream: TextIO, store: Store) -> None:
+    def __init__(self, stream: TextIO, store: "RedisStore | SqliteStore") -> None:
         self._stream = stream
         self._estimate = Estimate(store)
         self._state: RunState | None = None
@@ -31,6 +37,10 @@ class Lines:
         self._early: list[Event] = []
         self._setbacks = self._done = 0
         self._is_stopping = False
+        self._store = store
+        self._busy_at, self._has_explained = self._began, False
+        self.has_ctrl_c = True
+        """Whether Ctrl-C acts on the run, rather than only on this display."""
 
     def on_event(self, event: Event) -> None:
         state = self._state
@@ -51,7 +61,9 @@ class Lines:
             self._is_stopping = True
             has_cleanups = any(node.cleanup and not node.settled for node in state.nodes)
             note = "; cleanups still run" if has_cleanups else ""
-            self.write(f"cancelling{note} (a second Ctrl-C stops everything now)", "cancelling")
+            how = "a second Ctrl-C" if self.has_ctrl_c else f"dagexec cancel {run} --force"
+            self.write(f"cancelling{note} ({how} stops everything now)", "cancelling")
+        self._mention_locks(run, state)
         self._refresh(state)
 
     def write(self, line: str, kind: str) -> None:
@@ -62,6 +74,17 @@ class Lines:
         for event in self._early if self._state is None else ():
             if event.message:
                 self.write(f"warning: {event.message}", "warning")
+
+    def _mention_locks(self, run: str, state: RunState) -> None:
+        """Say once in each lull what it waits for, if that is a lock. Silence looks like a hang."""
+        now = time.monotonic()
+        if state.claims:
+            self._busy_at, self._has_explained = now, False
+        elif now - self._busy_at > IDLE_SECONDS and not (self._has_explained or state.ending):
+            self._has_explained = True
+            with suppress(DagexecError):
+                if wait := lock_wait(self._store, run, state):
+                    self.write(f"waiting    {wait}", "waiting")
 
     def _on_task(self, state: RunState, node: Node, event: Event) -> None:
         """A small workflow's own tasks get their lines however many items they fan out to."""
@@ -112,7 +135,9 @@ def totals(state: RunState, but: str = "") -> str:
 
 
 @contextmanager
-def showing_progress(stream: TextIO, store: Store) -> Iterator[Hooks]:
+def showing_progress(
+    stream: TextIO, store: "RedisStore | SqliteStore", *, has_ctrl_c: bool = True
+) -> Iterator[Hooks]:
     """The hooks that show a run on a stream."""
     if stream.isatty() and os.environ.get("TERM") != "dumb":
         from dagexec.cli.panel import Panel
@@ -120,6 +145,7 @@ def showing_progress(stream: TextIO, store: Store) -> Iterator[Hooks]:
         display: Lines = Panel(stream, store)
     else:
         display = Lines(stream, store)
+    display.has_ctrl_c = has_ctrl_c
     # Warnings arrive as events too, and are shown in their place among the rest.
     log, once = logging.getLogger("dagexec"), lambda record: record.levelno != logging.WARNING
     log.addFilter(once)

@@ -202,9 +202,9 @@ def _follow(
     from dagexec.cli.summary import print_summary
 
     stream = sys.stderr if as_json else results()
-    with showing_progress(stream, registry.store) as hooks:
+    with showing_progress(stream, registry.store, has_ctrl_c=began > -inf) as hooks:
         result = action(hooks)
-    print_summary(result, stream, at_most=time.monotonic() - began)
+    print_summary(result, stream, time.monotonic() - began, on_fleet=registry.store.is_fleet)
     if as_json:
         with suppress(BrokenPipeError):
             write(f"{result.to_json()}\n".encode())

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from math import inf
 from typing import TextIO
 
 from dagexec.api.plans import eager_saving
@@ -20,7 +19,7 @@ _LINES_SHOWN = 12
 _LINE_LENGTH = 300
 
 
-def print_summary(result: RunResult, stream: TextIO, at_most: float = inf) -> None:
+def print_summary(result: RunResult, stream: TextIO, at_most: float, *, on_fleet: bool) -> None:
     """`at_most` bounds the seconds shown: a retried run may have begun days ago."""
     state = state_of(result)
     took = format_duration(min(at_most, (state.finished or state.begun) - state.begun))
@@ -31,14 +30,20 @@ def print_summary(result: RunResult, stream: TextIO, at_most: float = inf) -> No
     if saving := eager_saving(state):
         lines.append(f"hint: --mode eager would have saved about {format_duration(saving)}")
     if not result.ok:
-        lines.append(f"see all output with: dagexec logs {result.id}")
-        how = " --from TASK, or --keep" if cleanups_that_ran(state) else ""
-        lines.append(f"run the rest with:   dagexec retry {result.id}{how}")
-        lines.append(
-            "retry uses changed functions and scripts, but not edits to the workflow itself"
-        )
+        lines += _ways_on(result.id, state, on_fleet)
     with reader_may_be_gone(stream):
         print(tame("\n".join(lines)), file=stream, flush=True)
+
+
+def _ways_on(run: str, state: RunState, on_fleet: bool) -> Iterator[str]:
+    yield f"see all output with: dagexec logs {run}"
+    if cleanups := cleanups_that_ran(state):
+        yield f"redo from a task:    dagexec retry {run} --from TASK"
+        yield f"  or with --keep, if {some(cleanups, 3)} undid nothing that had succeeded"
+    else:
+        yield f"run the rest with:   dagexec retry {run}"
+    restart = "; workers load changed functions when restarted" if on_fleet else ""
+    yield f"  retry does not see edits to the workflow itself{restart}"
 
 
 def _failures(result: RunResult) -> Iterator[str]:

@@ -26,6 +26,10 @@ def _about(task: Task) -> Iterator[Fault]:
         variable = param_variable(found[1]) if found[1] else "DAGEXEC_ITEM"
         message = f"{found[0]} is not filled into commands; write ${variable}"
         yield Fault(message, ("tasks", task.id, "run"))
+    recipe = task.recipe
+    if any("$DAGEXEC_" in name for name in (*recipe.locks, *recipe.shared_locks, recipe.queue)):
+        message = "variables are not filled into names; write {params.NAME} or {item}"
+        yield Fault(message, ("tasks", task.id))
     if awaits_failure(task.recipe) and not task.needs:
         message = "it will never run; list the tasks that it is to watch under 'needs'"
         yield Fault(message, ("tasks", task.id, "when"))

@@ -39,6 +39,7 @@ def explain(_: Request, error: Exception) -> Json:
         return refusal(error.status_code, error.detail, headers=error.headers)
     if isinstance(error, RequestValidationError):
         wrong = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors())
-        return refusal(400, "; ".join(wrong))
+        hint = ["send it with Content-Type: application/json"] * isinstance(error.body, bytes)
+        return refusal(400, "; ".join([*wrong, *hint]))
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
     return refusal(status, str(error), error.faults if isinstance(error, InvalidWorkflow) else ())

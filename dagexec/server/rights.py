@@ -1,6 +1,5 @@
 """What each role may do. Any user may read."""
 
-
 from fastapi import HTTPException
 
 from dagexec.graph.graph import Graph

@@ -215,4 +215,17 @@ def test_run_warns_of_what_looks_like_a_mistake(user):
 
 def test_the_summary_says_what_retry_needs_after_a_cleanup(user):
     user.write("flow.yaml", "tasks: {a: {run: exit 1}, b: {run: 'true', needs: a, when: always}}")
-    assert "--from TASK, or --keep" in user.run("run flow.yaml", status=1).stdout
+    assert "--from TASK\n  or with --keep, if b undid" in user.run("run flow.yaml", status=1).stdout
+
+
+def test_a_run_that_waits_for_a_lock_says_so(user):
+    hold = {"run": f"touch holding; {until('go')}", "locks": "db"}
+    user.write("flow.json", json.dumps({"tasks": {"hold": hold}}))
+    first = user.start("run flow.json")
+    user.wait_for("holding")
+    second = user.start("run flow.json")
+    second.stdout.readline()
+    assert re.match(r"waiting +hold waits for lock db, held by run", second.stdout.readline())
+    user.write("go")
+    user.finish(first)
+    user.finish(second)

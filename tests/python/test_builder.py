@@ -92,3 +92,19 @@ def test_needs_that_are_not_ids_are_a_fault():
 
 def test_only_no_tasks_runs_none():
     assert list(Workflow().then("a", fail).run(only=[])) == []
+
+
+def test_a_handle_in_args_is_a_fault_unless_the_function_may_want_an_id():
+    def by_name(rows: str):
+        pass
+
+    def by_context(ctx: Context, rows):
+        pass
+
+    flow = Workflow()
+    rows = flow.add("rows", nothing)
+    for task, function in {"a": by_name, "b": by_context, "c": lambda rows: rows}.items():
+        flow.add(task, function, args={"rows": rows})
+
+    with pytest.raises(InvalidWorkflow, match=r"^tasks\.c\.args\.rows: .* with inputs[^\n]*$"):
+        flow.check()

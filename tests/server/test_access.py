@@ -46,7 +46,8 @@ def test_a_viewer_reads_any_run_and_changes_none(viewer, operator):
 
 
 def test_the_user_of_the_token_is_the_submitter(operator):
-    run = operator.finish("tasks: {who: {call: 'tests.server.jobs:who'}}", user="ada")
+    assert operator.post("/api/runs?user=ada", content="tasks: {}").status_code == 400
+    run = operator.finish("tasks: {who: {call: 'tests.server.jobs:who'}}")
     assert operator.read(f"/api/runs/{run}")["user"] == "olga"
     assert operator.task(run, "who")["value"] == "olga"
 

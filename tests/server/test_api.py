@@ -60,6 +60,14 @@ def test_a_body_is_read_as_its_content_type_says(operator, kind, body):
     assert operator.post("/api/runs", content=body, headers=headers).status_code == 201
 
 
+def test_a_misspelt_or_misplaced_option_is_refused_rather_than_ignored(operator, mixed):
+    misspelt = operator.post("/api/runs?params=env=test", content="tasks: {}")
+    assert (misspelt.status_code, "did you mean 'param'" in misspelt.text) == (400, True)
+    assert operator.post(f"/api/runs/{mixed}/cancel?force=true").status_code == 400
+    as_form = operator.post(f"/api/runs/{mixed}/retry", data={"keep": "true"})
+    assert "Content-Type: application/json" in as_form.text
+
+
 def test_a_known_key_gives_the_same_run_and_refuses_another_graph(operator):
     def send(workflow):
         return operator.post("/api/runs", content=workflow, params={"key": "nightly"})

@@ -51,6 +51,10 @@ class Worker:
             raise UsageError(
                 "this worker could run nothing; give --import PACKAGE or --allow-shell"
             )
+        for name in imports:
+            if "/" in name:
+                module = name.removesuffix(".py").strip("./").replace("/", ".")
+                raise UsageError(f"--import takes a module's name, such as {module}, not a path")
         if run_as_submitter and os.geteuid():
             raise UsageError("--run-as-submitter needs a worker that is started as root")
         for queue in queues:

@@ -1,9 +1,10 @@
 """Routes that start and stop runs."""
 
+import inspect
 import logging
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, Query, Request, params
 
 from dagexec.api import retrying
 from dagexec.api.preparation import Choices
@@ -11,6 +12,7 @@ from dagexec.api.report import listing_report
 from dagexec.api.run import Run
 from dagexec.errors import UsageError
 from dagexec.graph.files import read_text
+from dagexec.graph.suggest import did_you_mean
 from dagexec.graph.tasks import Mode, Policy
 from dagexec.server import rights
 from dagexec.server.replies import Json
@@ -24,6 +26,18 @@ router = APIRouter(prefix="/api/runs", tags=["runs"])
 _RUNS_NOTHING = "this server shows one machine's history and runs no task itself"
 _FILE = {"schema": {"type": "string", "description": "A workflow file."}}
 _FILE_BODY = {"required": True, "content": {"application/yaml": _FILE, "application/json": _FILE}}
+
+
+def _taking(*known: str) -> params.Depends:
+    """Refuses any other query. With a misspelt `param` ignored, a run would use its default."""
+
+    def check(request: Request) -> None:
+        for name in request.query_params:
+            if name not in known:
+                hint = did_you_mean(name, known) if known else "; send options as a JSON body"
+                raise UsageError(f"there is no query option {name!r:.80}{hint}")
+
+    return params.Depends(check)
 
 
 async def _workflow(request: Request, service: Served, user: Caller) -> bytes:
@@ -48,7 +62,11 @@ def _choices(
 
 
 @router.post(
-    "", status_code=201, response_model=shapes.Submitted, openapi_extra={"requestBody": _FILE_BODY}
+    "",
+    status_code=201,
+    response_model=shapes.Submitted,
+    openapi_extra={"requestBody": _FILE_BODY},
+    dependencies=[_taking("key", *inspect.signature(_choices).parameters)],
 )
 def submit(
     text: Annotated[bytes, Depends(_workflow)],
@@ -73,7 +91,7 @@ def submit(
     return Json({"run": run.id, "new": run.is_new}, 201 if run.is_new else 200, headers)
 
 
-@router.post("/{run}/cancel", status_code=202, response_model=shapes.Run)
+@router.post("/{run}/cancel", status_code=202, response_model=shapes.Run, dependencies=[_taking()])
 def cancel(info: NamedRun, service: Served, user: Caller, how: shapes.Cancel | None = None) -> Json:
     """Ask a run to stop. For one that has ended, this does nothing."""
     rights.require_owner(user, info)
@@ -83,7 +101,7 @@ def cancel(info: NamedRun, service: Served, user: Caller, how: shapes.Cancel | N
     return Json(listing_report(run.info()), 202)
 
 
-@router.post("/{run}/retry", status_code=202, response_model=shapes.Run)
+@router.post("/{run}/retry", status_code=202, response_model=shapes.Run, dependencies=[_taking()])
 def retry(info: NamedRun, service: Served, user: Caller, how: shapes.Retry | None = None) -> Json:
     """Have the coordinator service run again what did not succeed, as the run's submitter."""
     rights.require_owner(user, info)
