@@ -36,7 +36,7 @@ class Shell:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._outputs = (f"{scratch}/output-{number}.json" for number in count())
-        """One for each attempt, so that nothing which one leaves there can harm the next."""
+        self._output = next(self._outputs)
         self._environment = dict(os.environb)
         self._bash = shutil.which("bash") or "bash"
         self._nothing = str(scratch / "nothing.json")
@@ -51,12 +51,11 @@ class Shell:
             [self._bash, "-eo", "pipefail", "-c", command] if isinstance(command, str) else command
         )
         self._keep_nothing_intact()
-        output = next(self._outputs)
         try:
             pid = os.posix_spawnp(
                 words[0],
                 list(words),
-                self._variables(order, host, output),
+                self._variables(order, host),
                 setpgroup=0,  # So that a script's `kill 0` reaches only the script.
                 setsigdef=_DEFAULT_SIGNALS,
             )
@@ -67,7 +66,10 @@ class Shell:
         except ValueError as error:
             raise Problem("value", f"its item or a param cannot be passed: {error}") from None
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        written = _take(output) if os.access(output, os.F_OK) else b""
+        written: bytes | None = b""
+        if os.access(used := self._output, os.F_OK, follow_symlinks=False):
+            self._output = next(self._outputs)  # What is there may be impossible to remove.
+            written = _take(used)
         if status:
             raise Problem("exit", describe_exit(status), "done")
         if written is None:
@@ -84,13 +86,13 @@ class Shell:
         self._write("nothing.json", b"{}", 0o400)
         os.utime(self._nothing, (_UNTOUCHED, _UNTOUCHED))
 
-    def _variables(self, order: Order, host: Host, output: str) -> dict[bytes, bytes]:
+    def _variables(self, order: Order, host: Host) -> dict[bytes, bytes]:
         if host.brief is not self._brief:
             self._of_the_run, self._brief = self._run_variables(host.brief), host.brief
         own = {
             "DAGEXEC_TASK": order.id,
             "DAGEXEC_ATTEMPT": str(order.attempt),
-            "DAGEXEC_OUTPUT": output,
+            "DAGEXEC_OUTPUT": self._output,
         }
         if order.fence is not None:
             own["DAGEXEC_FENCE"] = str(order.fence)

@@ -1,5 +1,6 @@
 """The `dagexec` command. Each command imports what it needs as it runs, so all start fast."""
 
+import gc
 import os
 import sys
 
@@ -51,3 +52,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    finally:
+        gc.freeze()  # Spares a last walk over every object, which takes longer than a small run.

@@ -3,6 +3,7 @@
 It runs no user code, so nothing that a task does can keep it from its job.
 """
 
+import gc
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     processes.adopt_orphans()
     scratch = Path(tempfile.mkdtemp(prefix="dagexec-"))
+    gc.freeze()  # Or the runner would walk all that is imported so far, at work and on exit.
     runner_pid = os.fork()
     if not runner_pid:
         for descriptor in (descriptors.lifeline, *held):
