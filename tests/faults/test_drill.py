@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 from contextlib import suppress
 
 import psutil
@@ -63,6 +64,15 @@ def test_it_leaves_nothing_when_it_is_stopped(stage):
 
     assert exit_status(stage, drill) == 130
     assert (other_keys(stage), processes_under(stage.folder)) == ([], [])
+
+
+def test_closing_a_stage_kills_a_process_that_has_left_its_members_tree(stage):
+    stray = subprocess.Popen(["/bin/sleep", "600"], env=stage.fleet.env)
+    stage.wait(lambda: psutil.Process(stray.pid).environ(), "it to start")
+
+    stage.close()
+
+    assert stray.wait(10) == -signal.SIGKILL
 
 
 def test_kill_9_leaves_no_process_not_even_a_frozen_one(stage):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -78,7 +79,6 @@ class Stage:
         self.patience = 60 + 3 * lease
         """How long anything may take before it counts as hung."""
         self._broker, self._called_off = broker, called_off or threading.Event()
-        self._watched: list[psutil.Process] = []
         self._closing = ExitStack()
         # A keeper that is killed leaves its temporary folder behind.
         env = {FOLDER_VARIABLE: str(folder), "TMPDIR": str(folder), "DAGEXEC_LEASE": f"{lease}s"}
@@ -95,10 +95,21 @@ class Stage:
     def close(self) -> None:
         """Kill its processes, frozen and stray ones too, and delete its keys."""
         remaining = [it for member in self.members for it in member.tree() + member.frozen]
-        send(remaining + self._watched, signal.SIGKILL)
         self._closing.close()
-        wait_until(lambda: not living(remaining), "killed processes to go")
+        while remaining := living(remaining + self._carriers()):
+            send(remaining, signal.SIGKILL)
+            wait_until(partial(_have_gone, remaining), "killed processes to go")
         self.fleet.close()
+
+    def _carriers(self) -> list[psutil.Process]:
+        """All that inherited this stage's variable, even if forked while the rest were killed."""
+        found = []
+        for pid in psutil.pids():
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.environ().get(FOLDER_VARIABLE) == str(self.folder):
+                    found.append(process)
+        return found
 
     def start(self, command: str, *arguments: str, env: Mapping[str, str] | None = None) -> Member:
         """Start a `dagexec` command, and return at once."""
@@ -173,7 +184,6 @@ class Stage:
                 found += map(psutil.Process, start.pids)
             except psutil.NoSuchProcess:
                 self.finding.broken.append(f"a process of {start.task} died before the fault")
-        self._watched += found
         return found
 
     @contextmanager
@@ -232,3 +242,7 @@ class Stage:
         for run in [Run(self.fleet.store, each) for each in self.plays]:
             self.ended(run)
             self.check(run)
+
+
+def _have_gone(killed: list[psutil.Process]) -> bool:
+    return not living(killed)
