@@ -39,6 +39,23 @@ def test_no_acknowledged_write_is_lost_to_a_failover_led_by_a_sentinel_that_was_
         assert acknowledged <= set(store.link.call("SMEMBERS", "written"))
 
 
+def test_closing_a_store_closes_its_connections_to_the_sentinels(tmp_path):
+    with WatchedRedis(tmp_path) as watched:
+        port = int(urlsplit(watched.url).netloc.rpartition(":")[2])
+        with redis.Redis("127.0.0.1", port) as sentinel:
+
+            def askers():
+                return {it["id"] for it in sentinel.client_list() if "get-master" in it["cmd"]}
+
+            others, store = askers(), RedisStore(watched.url)
+            assert store.link.call("PING")
+            assert askers() - others
+
+            store.close()
+
+            wait_until(lambda: not askers() - others, "the connection to be closed")
+
+
 def _has_begun(watched):
     with suppress(StoreUnavailable):  # Until it has heard from the replica again.
         return watched.begin_failover()

@@ -2,10 +2,12 @@
 
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -63,6 +65,7 @@ class Child:
         self.is_ready = False
         self.boundary = b"\0" + os.urandom(15)
         self._brief: Brief | None = None
+        self._scratch_prefix = f"dagexec-{os.urandom(6).hex()}-"
         self._control, their_control = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
         self._turns, self._give_turns = os.pipe()
@@ -76,7 +79,7 @@ class Child:
         passed = (*theirs, *launch.hold_open)
         try:
             self._keeper = subprocess.Popen(
-                [sys.executable, "-Pu", "-c", _START, *map(str, passed)],
+                [sys.executable, "-Pu", "-c", _START, self._scratch_prefix, *map(str, passed)],
                 stdin=subprocess.DEVNULL,
                 stdout=their_output,
                 stderr=their_output,
@@ -155,6 +158,9 @@ class Child:
             gone.poll()
         if self._keeper.wait():  # It was killed before it could clear up.
             processes.kill_session(self._keeper.pid)
+            with suppress(OSError):
+                for scratch in Path(tempfile.gettempdir()).glob(f"{self._scratch_prefix}*"):
+                    shutil.rmtree(scratch, ignore_errors=True)
         self._control.close()
         self._lifeline.close()
         for descriptor in (self._turns, self._give_turns, self._outcomes, self._output):

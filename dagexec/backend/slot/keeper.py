@@ -18,13 +18,13 @@ from dagexec.backend.slot.wire import Descriptors
 
 
 def main() -> None:
-    """Arguments: the `Descriptors`, then any that must stay open for as long as a task may live."""
-    numbers = [int(argument) for argument in sys.argv[1:]]
+    """Arguments: a scratch folder's prefix, the `Descriptors`, then any to hold open for tasks."""
+    prefix, numbers = sys.argv[1], [int(argument) for argument in sys.argv[2:]]
     descriptors, held = Descriptors(*numbers[:4]), numbers[4:]
     del sys.argv[1:]
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     processes.adopt_orphans()
-    scratch = Path(tempfile.mkdtemp(prefix="dagexec-"))
+    scratch = Path(tempfile.mkdtemp(prefix=prefix))
     gc.freeze()  # Or the runner would walk all that is imported so far, at work and on exit.
     runner_pid = os.fork()
     if not runner_pid:

@@ -15,6 +15,7 @@ from dagexec.errors import StoreUnavailable
 from dagexec.store.redis.address import Address
 from dagexec.store.redis.keys import Keys
 from dagexec.store.redis.scripts import script
+from dagexec.store.redis.sentinels import leave_sentinels
 
 Command: TypeAlias = Sequence[Any]
 
@@ -95,6 +96,7 @@ class Link:
         idle, self._idle = self._idle, deque()
         for connection in list(idle):
             connection.raw.disconnect()  # type: ignore[no-untyped-call]
+        leave_sentinels(self._pool)
 
     def _take(self) -> _Connection:
         if self._pid != os.getpid():

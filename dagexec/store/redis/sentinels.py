@@ -48,6 +48,13 @@ def following_pool(
     return SentinelConnectionPool(name, sentinels, connection_class=kind, **options)  # type: ignore[no-untyped-call]
 
 
+def leave_sentinels(pool: redis.ConnectionPool) -> None:
+    """Drop a pool's idle connections to its sentinels, if it has any."""
+    if isinstance(pool, SentinelConnectionPool):
+        for sentinel in pool.sentinel_manager.sentinels:
+            sentinel.connection_pool.disconnect(inuse_connections=False)
+
+
 class _Sentinels(Sentinel):
     def __init__(self, places: list[Place], options: dict[str, Any]) -> None:
         super().__init__(places, sentinel_kwargs=options)

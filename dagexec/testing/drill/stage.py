@@ -80,7 +80,7 @@ class Stage:
         """How long anything may take before it counts as hung."""
         self._broker, self._called_off = broker, called_off or threading.Event()
         self._closing = ExitStack()
-        # A keeper that is killed leaves its temporary folder behind.
+        # A keeper that is killed with its lane leaves its temporary folder behind.
         env = {FOLDER_VARIABLE: str(folder), "TMPDIR": str(folder), "DAGEXEC_LEASE": f"{lease}s"}
         url = broker if isinstance(broker, str) else broker.url
         self.fleet = LocalFleet(url, env=env, cwd=folder, logs=folder / "logs")
