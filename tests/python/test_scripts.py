@@ -87,6 +87,27 @@ def test_ctrl_c_cancels_runs_the_cleanups_and_then_raises(start):
     assert program.communicate()[0] == "teardown\ninterrupted\n"
 
 
+def test_a_cancel_is_read_after_a_signal_handler_that_outlasts_the_runs_wait(start):
+    program = start("""
+        import signal
+
+        def slowly(*_):
+            time.sleep(0.1)
+            cancel.set()
+
+        def work(ctx: Context):
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            while not ctx.cancelled:
+                time.sleep(0.01)
+
+        cancel = threading.Event()
+        signal.signal(signal.SIGALRM, slowly)
+        print(Workflow().then("work", work).run(cancel=cancel).status)
+    """)
+
+    assert program.communicate(timeout=60)[0] == "cancelled\n"
+
+
 def test_a_second_ctrl_c_stops_the_cleanups_and_a_deaf_thread_does_not_delay_the_exit(start):
     program = start("""
         def deaf(ctx: Context):
