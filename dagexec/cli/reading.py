@@ -1,12 +1,13 @@
 """From a command's FILE to a graph, with a word on whatever looks like a mistake."""
 
+import os
 from collections.abc import Callable, Sequence
 from itertools import islice
 
 from dagexec.api.loading import load_draft
 from dagexec.cli.output import reserve_stdout, say
 from dagexec.errors import Fault
-from dagexec.graph.doubts import doubts
+from dagexec.graph.doubts import doubts, unset_secrets
 from dagexec.graph.draft import Draft
 from dagexec.graph.graph import Graph
 
@@ -14,13 +15,18 @@ _WARNINGS_SHOWN = 10
 
 
 def read_graph(
-    file: str, prepare: Callable[[Draft], Graph], unchecked: Sequence[Fault] = ()
+    file: str,
+    prepare: Callable[[Draft], Graph],
+    unchecked: Sequence[Fault] = (),
+    *,
+    runs_here: bool = False,
 ) -> tuple[Graph, list[str]]:
     """The graph and its warnings. `prepare` may add to `unchecked` what it cannot import."""
     reserve_stdout()
     draft = load_draft(file)
     graph = prepare(draft)
     found = [it._replace(message=f"{it.message} (its signature is unchecked)") for it in unchecked]
+    found += unset_secrets(graph, os.environ) if runs_here else ()
     found += islice(doubts(draft, graph), _WARNINGS_SHOWN)
     warnings = list(map(str, draft.locate(found))) if found else []
     for warning in warnings[:_WARNINGS_SHOWN]:

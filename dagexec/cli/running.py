@@ -58,7 +58,8 @@ def run(
         params, only, mode=mode, concurrency=jobs, on_failure=on_failure, timeout=timeout
     )
     registry = options.registry()
-    graph, _ = read_graph(file, partial(registry.prepare, choices=choices))
+    prepare = partial(registry.prepare, choices=choices)
+    graph, _ = read_graph(file, prepare, runs_here=not registry.store.is_fleet)
     _coordinate(registry, partial(registry.coordinate, graph), as_json)
 
 

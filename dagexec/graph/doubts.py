@@ -1,7 +1,7 @@
 """What is valid in a workflow, but seldom what its author meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from dagexec.errors import Fault
 from dagexec.graph.draft import Draft
@@ -19,6 +19,15 @@ def doubts(draft: Draft, graph: Graph) -> Iterator[Fault]:
             yield from _about(task)
         elif task.recipe.when != "success" and all(need in graph.index for need in task.needs):
             yield Fault("this cleanup is left out; name it with --only too", ("tasks", task.id))
+
+
+def unset_secrets(graph: Graph, environment: Mapping[str, str]) -> Iterator[Fault]:
+    """No fault, since a task that needs one may never be reached, as with `when: failure`."""
+    first_users = {name: task.id for task in reversed(graph.tasks) for name in task.recipe.secrets}
+    for name, task in first_users.items():
+        if not environment.get(name):
+            message = f"{name} is not set, so the tasks that need it will fail"
+            yield Fault(message, ("tasks", task, "secrets"))
 
 
 def _about(task: Task) -> Iterator[Fault]:

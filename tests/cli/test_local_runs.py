@@ -213,6 +213,26 @@ def test_run_warns_of_what_looks_like_a_mistake(user):
     assert "tasks.tidy: this cleanup is left out" in warned
 
 
+def test_run_names_each_unset_secret_once_before_any_task_starts(user):
+    user.write(
+        "flow.yaml",
+        f"""
+        defaults: {{secrets: GIVEN}}
+        tasks:
+          build: {{run: "{until("go")}"}}
+          push: {{run: "true", needs: build, secrets: TOKEN}}
+          tag: {{run: "true", needs: push, secrets: TOKEN}}
+        """,
+    )
+    running = user.start("run flow.yaml", {"GIVEN": "some text"})
+    first_line = running.stderr.readline()
+    user.write("go")
+
+    assert "flow.yaml:4" in first_line
+    assert "tasks.push.secrets: TOKEN is not set" in first_line
+    assert "warning" not in user.finish(running, status=1).stderr
+
+
 def test_the_summary_says_what_retry_needs_after_a_cleanup(user):
     user.write("flow.yaml", "tasks: {a: {run: exit 1}, b: {run: 'true', needs: a, when: always}}")
     assert "--from TASK\n  or with --keep, if b undid" in user.run("run flow.yaml", status=1).stdout
