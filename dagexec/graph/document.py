@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from dagexec.errors import Fault, InvalidWorkflow
-from dagexec.graph import limits
+from dagexec.graph import limits, slips
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
@@ -64,6 +64,8 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
     anchors: dict[str, tuple[Any, int, int]] = {}
     most_expansion = min(limits.ALIAS_EXPANSION, limits.ALIAS_EXPANSION_PER_BYTE * len(text))
     size = expansion = 0
+    key_event: Any = None
+    slipped: list[Fault] = []
     value: Any
     for event in _events(text):
         kind = type(event)
@@ -72,6 +74,11 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
             is_plain = not event.style if event.tag is None else _tag(event) != _TEXT_TAG
             if is_plain and value[:1] in "-0123456789tfn~" and _NOT_TEXT.fullmatch(value):
                 value = Bare(value)
+                if not value and type(top.key) is str and top.start.flow_style:
+                    has_colon = event.start_mark.index > key_event.end_mark.index
+                    _note(slips.in_braces(top.key, has_colon, top.content), key_event, slipped)
+            elif is_plain and not value.isascii():
+                _note(slips.in_unquoted(value), event, slipped)
             weight = 1 + len(value) // 16
             size += weight
             if event.anchor:
@@ -119,15 +126,17 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
             if not isinstance(value, str):
                 raise _refusal("a key must be text; quote a value that starts with '{'", event)
             is_merge = value == "<<" and not getattr(event, "style", None)
-            top.key = _MERGE if is_merge else intern(str(value))
-            if top.key in top.content and len(faults) < limits.FAULTS:
-                faults.append(Fault(f"the key {top.key!r:.80} is repeated", line=_line(event)))
+            top.key, key_event = _MERGE if is_merge else intern(str(value)), event
+            if top.key in top.content:
+                _note(f"the key {top.key!r:.80} is repeated", event, faults)
         else:
             if top.key is _MERGE:
                 _merge(top, value, event)
             else:
                 top.content[top.key] = value
             top.key = _NO_KEY
+    if slipped:  # Reading on would only find faults that follow from these.
+        raise InvalidWorkflow(list(dict.fromkeys(slipped)))
     return root.content[0] if root.content else None
 
 
@@ -192,7 +201,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: bytes) -> Fault:
         message += f" that starts on line {error.context_mark.line + 1}"
     if space := _MISPLACED_SPACE.search(text, 0, found.end() if found else 0):
         line = text.count(b"\n", 0, space.start())
-        message = "a no-break space where a plain one belongs"
+        message = slips.NO_BREAK_SPACE
     elif source.startswith(b"```"):
         message += "; remove the Markdown fence"
     elif "mapping values are not allowed" in message:
@@ -225,6 +234,11 @@ def _merge(target: _Open, value: Any, event: yaml.Event) -> None:
 
 def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
+
+
+def _note(message: str | None, event: yaml.Event, faults: list[Fault]) -> None:
+    if message and len(faults) < limits.FAULTS:
+        faults.append(Fault(message, line=_line(event)))
 
 
 def _refusal(message: str, event: yaml.Event) -> InvalidWorkflow:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from dagexec.errors import Fault
+from dagexec.graph import slips
 from dagexec.graph.draft import Draft
 from dagexec.graph.graph import Graph
 from dagexec.graph.names import param_variable
@@ -14,31 +15,57 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(?:item|params\.([\w-]+))\}")
 
 def doubts(draft: Draft, graph: Graph) -> Iterator[Fault]:
     """`graph` is what is to run of the draft."""
+    for task in _first_users(graph):
+        yield from _about_recipe(task)
     for task in draft.tasks:
-        if task.id in graph.index:
-            yield from _about(task)
-        elif task.recipe.when != "success" and all(need in graph.index for need in task.needs):
-            yield Fault("this cleanup is left out; name it with --only too", ("tasks", task.id))
+        if task.recipe.when != "success":
+            yield from _about_cleanup(task, graph)
 
 
 def unset_secrets(graph: Graph, environment: Mapping[str, str]) -> Iterator[Fault]:
     """No fault, since a task that needs one may never be reached, as with `when: failure`."""
-    first_users = {name: task.id for task in reversed(graph.tasks) for name in task.recipe.secrets}
-    for name, task in first_users.items():
+    users = {name: it.id for it in reversed(_first_users(graph)) for name in it.recipe.secrets}
+    for name, task in users.items():
         if not environment.get(name):
             message = f"{name} is not set, so the tasks that need it will fail"
             yield Fault(message, ("tasks", task, "secrets"))
 
 
-def _about(task: Task) -> Iterator[Fault]:
-    if task.recipe.run and (found := _PLACEHOLDER.search(str(task.recipe.run))):
+def _first_users(graph: Graph) -> list[Task]:
+    users: dict[int, Task] = {}
+    for task in graph.tasks:
+        users.setdefault(id(task.recipe), task)
+    return list(users.values())
+
+
+def _about_recipe(task: Task) -> Iterator[Fault]:
+    recipe = task.recipe
+    if recipe.run and (found := _PLACEHOLDER.search(str(recipe.run))):
         variable = param_variable(found[1]) if found[1] else "DAGEXEC_ITEM"
         message = f"{found[0]} is not filled into commands; write ${variable}"
         yield Fault(message, ("tasks", task.id, "run"))
-    recipe = task.recipe
+    if isinstance(recipe.run, str) and (slip := slips.in_command(recipe.run)):
+        yield Fault(slip, ("tasks", task.id, "run"))
     if any("$DAGEXEC_" in name for name in (*recipe.locks, *recipe.shared_locks, recipe.queue)):
         message = "variables are not filled into names; write {params.NAME} or {item}"
         yield Fault(message, ("tasks", task.id))
-    if awaits_failure(task.recipe) and not task.needs:
+
+
+def _about_cleanup(task: Task, graph: Graph) -> Iterator[Fault]:
+    path, source = ("tasks", task.id), task.for_each
+    if task.id not in graph.index:
+        if all(need in graph.index for need in task.needs):
+            yield Fault("this cleanup is left out; name it with --only too", path)
+    elif awaits_failure(task.recipe) and not task.needs:
         message = "it will never run; list the tasks that it is to watch under 'needs'"
-        yield Fault(message, ("tasks", task.id, "when"))
+        yield Fault(message, (*path, "when"))
+    elif awaits_failure(task.recipe) and isinstance(source, str) and _is_fan_out(graph, source):
+        message = (
+            f"it will skip the items of {source!r} that fail; to run for them too, give it the "
+            f"same for_each as {source!r}, and needs: [{source}]"
+        )
+        yield Fault(message, (*path, "for_each"))
+
+
+def _is_fan_out(graph: Graph, task: str) -> bool:
+    return graph.tasks[graph.index[task]].for_each is not None

@@ -5,6 +5,7 @@ A draft never refuses a task. It notes each fault, so that `compile` reports the
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,6 +43,7 @@ class Draft:
         self._recipes: dict[object, Recipe] = {}
         self._options: dict[str, Recipe] = {"": self.settings.defaults}
         self._first_users: list[Task] = []
+        self._most_recipes = limits.DEFAULTS_BYTES // _size_of(self.settings.defaults)
 
     def add_from_python(self, task_id: str, call: object, keys: dict[str, Any]) -> None:
         """`add`, with a short cut for what large graphs are made of: a function with no options."""
@@ -118,14 +120,17 @@ class Draft:
             self.refuse([*faults, Fault(message, ("max_tasks",))])
         if sum([len(task.needs) for task in self.tasks]) > limits.EDGES:
             self.refuse([*faults, Fault(f"more than {limits.EDGES:,} dependencies", ("tasks",))])
+        if len(self._first_users) > self._most_recipes:
+            message = (
+                f"come to over {limits.DEFAULTS_BYTES >> 20} MiB when copied into each of "
+                f"{len(self._first_users):,} different tasks; make them smaller, or use for_each"
+            )
+            self.refuse([*faults, Fault(message, ("defaults",))])
         with building():
             graph, link_faults = link(settings, list(self.tasks), outside)
         faults += link_faults
         faults += _name_faults(settings, settings, ())
-        named = {id(task.recipe) for task in self._first_users if _has_names(task.recipe)}
-        for task in self.tasks if named else ():
-            if id(task.recipe) in named and len(faults) < _NAME_FAULTS:
-                faults += _name_faults(task.recipe, settings, ("tasks", task.id), task.for_each)
+        faults += islice(self._task_name_faults(settings), max(0, _NAME_FAULTS - len(faults)))
         if check is not None:
             faults += check(graph)
         if faults or given:
@@ -140,6 +145,19 @@ class Draft:
     def first_users(self) -> list[Task]:
         """For each recipe, the first task that has it."""
         return self._first_users
+
+    def _task_name_faults(self, settings: Settings) -> Iterator[Fault]:
+        """Each recipe is checked once, since `defaults` may give every task many names."""
+        named = {id(task.recipe) for task in self._first_users if _has_names(task.recipe)}
+        found: dict[tuple[int, bool], tuple[Fault, ...]] = {}
+        for task in self.tasks if named else ():
+            if id(task.recipe) in named:
+                kind = id(task.recipe), task.for_each is None
+                if kind not in found:
+                    faults = _name_faults(task.recipe, settings, (), task.for_each)
+                    found[kind] = tuple(islice(faults, _NAME_FAULTS))
+                for fault in found[kind]:
+                    yield fault._replace(path=("tasks", task.id, *fault.path))
 
     def _recipe(
         self, body: Mapping[str, Any], options: Mapping[str, Any], task_id: str, as_typed: bool
@@ -158,8 +176,10 @@ class Draft:
         if recipe := self._recipes.get(key):
             return recipe
         known_faults = len(self.faults)
+        has_room = len(self._first_users) < self._most_recipes  # Or `compile` will refuse.
         shared = self._options.get(spelling) or _merge(
-            self.settings.defaults, validate(OptionsModel, options, ("tasks", task_id), self.faults)
+            self.settings.defaults if has_room else Recipe(),
+            validate(OptionsModel, options, ("tasks", task_id), self.faults),
         )
         recipe = replace(shared, call=call, run=run, watched=watched, as_typed=as_typed)
         # An iterator's repr is its address, which the next one may have too.
@@ -184,6 +204,12 @@ def _merge(base: S, fields: Mapping[str, Any]) -> S:
             for key, value in fields.items()
         },
     )
+
+
+def _size_of(recipe: Recipe) -> int:
+    """Roughly the bytes of the options that have no limit of their own."""
+    names = (*recipe.env, *recipe.secrets, *recipe.locks, *recipe.shared_locks, *recipe.uses)
+    return sum(map(len, (*names, *recipe.env.values(), recipe.cwd or "."))) + 16 * len(names)
 
 
 def _with_keys(settings: Settings, keys: Mapping[str, Any], faults: list[Fault]) -> Settings:

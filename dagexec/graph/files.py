@@ -10,13 +10,16 @@ from typing import Any
 import msgspec
 
 from dagexec.errors import Fault, InvalidWorkflow
-from dagexec.graph import limits
+from dagexec.graph import limits, slips
 from dagexec.graph.document import Bare, find_lines, parse
 from dagexec.graph.draft import Draft
 from dagexec.graph.graph import building
 from dagexec.graph.tasks import Task
 
 SUFFIXES = (".yaml", ".yml", ".json")
+
+_LISTS_OF_NAMES = ("locks", "shared_locks", "uses", "secrets")
+_TOO_LARGE = f"a value is over {limits.VALUE_BYTES >> 20} MiB"
 
 # JSON is YAML, but for characters written as two escapes, and a few that YAML wants escaped.
 _ONLY_JSON = re.compile(
@@ -76,6 +79,8 @@ def _require_json(text: bytes) -> None:
         problem, position = (found[1], int(found[2])) if found else ("it ends early", len(text))
         if text.startswith((b"/", b"#"), position):
             problem = "JSON has no comments, though YAML does"
+        elif text.startswith(("\u201c".encode(), "\u201d".encode()), position):
+            problem = slips.CURLY_QUOTES
         fault = Fault(f"not valid JSON: {problem}", line=text.count(b"\n", 0, position) + 1)
         raise InvalidWorkflow([fault]) from None
 
@@ -87,19 +92,24 @@ def _as_yaml(found: re.Match[bytes]) -> bytes:
 
 
 def _draft(text: bytes, name: str) -> Draft:
-    repeats: list[Fault] = []
-    document = parse(text, repeats)
+    faults: list[Fault] = []
+    document = parse(text, faults)
     if not isinstance(document, dict):
         what = "the file is empty" if document is None else "this is not a mapping"
         raise InvalidWorkflow([Fault(f"{what}; a workflow starts with 'tasks:'", line=1)])
     keys = _keys({key: it for key, it in document.items() if not key.startswith(("x-", "$schema"))})
     tasks = keys.pop("tasks", None)
+    faults += _ambiguities(keys, ())
     if isinstance(keys.get("defaults"), dict):
+        faults += _ambiguities(keys["defaults"], ("defaults",))
         keys["defaults"] = _keys(keys["defaults"])
     if isinstance(keys.get("params"), dict):
         keys["params"] = {name: _param(value) for name, value in keys["params"].items()}
+        for param, value in keys["params"].items():
+            if len(value or "") > limits.VALUE_BYTES:
+                faults.append(Fault(_TOO_LARGE, ("params", param)))
     draft = Draft(keys | {"name": keys.get("name") or name})
-    draft.faults += repeats
+    draft.faults += faults
     if "tasks" not in document:
         draft.faults.append(Fault("is required; it maps each task's id to its keys", ("tasks",)))
     elif isinstance(tasks, dict):
@@ -123,15 +133,25 @@ def _add_tasks(draft: Draft, tasks: dict[str, Any]) -> None:
             draft.faults.append(Fault(message, ("tasks", task_id)))
             task = {"run": "true"}  # Keeps the id known, so that it causes no further fault.
         draft.add(task_id, _keys(task), _as_json)
+        draft.faults += _ambiguities(task, ("tasks", task_id))
         if "args" in task or "for_each" in task:
             draft.faults += _oversized(draft.tasks[-1])
+
+
+def _ambiguities(keys: dict[str, Any], path: tuple[str, ...]) -> Iterator[Fault]:
+    for key in _LISTS_OF_NAMES:
+        if key in keys and (slip := slips.in_lone_name(keys[key])):
+            yield Fault(slip, (*path, key))
+    if keys.get("for_each") == "":
+        message = "is empty; write [] for no items, or remove it to run the task once"
+        yield Fault(message, (*path, "for_each"))
 
 
 def _oversized(task: Task) -> Iterator[Fault]:
     items = task.for_each if isinstance(task.for_each, list) else ()
     for key, literals in (("args", (task.args or {}).values()), ("for_each", items)):
         if max(map(len, literals), default=0) > limits.VALUE_BYTES:
-            yield Fault(f"a value is over {limits.VALUE_BYTES >> 20} MiB", ("tasks", task.id, key))
+            yield Fault(_TOO_LARGE, ("tasks", task.id, key))
 
 
 def _keys(mapping: dict[str, Any]) -> dict[str, Any]:

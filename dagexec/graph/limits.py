@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/workflow-file.md lists a file's for users."""
+"""The sizes past which input is refused. docs/guarantees.md lists them for users."""
 
 FILE_BYTES = 256 * 2**20
 FILE_VALUES = 25_000_000
@@ -14,6 +14,8 @@ FAULTS = 1000
 TASKS = 10_000_000
 """The highest `max_tasks`."""
 EDGES = 30_000_000
+DEFAULTS_BYTES = 512 * 2**20
+"""The size of `defaults`, once for each distinct recipe, since each is stored with a copy."""
 NAME_LENGTH = 256
 """Characters in a task id, or in the name of a workflow, queue, lock or pool."""
 PRIORITY = 1000

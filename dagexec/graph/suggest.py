@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from heapq import nsmallest
 from itertools import islice, pairwise
+from unicodedata import normalize
 
 _CONSIDERED = 2000
 _COMPARED = 40
@@ -31,7 +32,7 @@ _NOTES = {
     "retry": ", which counts the first attempt too",
     "attempts": ", which counts the first too",
     "timeout": ", with a duration such as 5m",
-    "when": ": success, always or failure",
+    "when": ": success, always, failure or incomplete",
 }
 _NOT_OURS = {
     "desc description doc version": "leave it out, or make it a # comment",
@@ -48,6 +49,9 @@ def did_you_mean(wrong: object, known: Collection[str]) -> str:
     words = text.replace(",", " ").split()
     if len(words) > 1 and all(word in known for word in words):
         return f"; did you mean the list [{', '.join(words)}]?"
+    for form in ("NFC", "NFD"):
+        if (twin := normalize(form, text)) != text and twin in known:
+            return f"; did you mean {twin!r}, whose accents are encoded another way?"
     candidates = _candidates(text, known)
     close = [name for name in candidates if name.casefold() == text.casefold()]
     close = close or get_close_matches(text, candidates, n=1)
@@ -56,8 +60,6 @@ def did_you_mean(wrong: object, known: Collection[str]) -> str:
 
 def key_hint(key: str, known: Collection[str]) -> str:
     """`did_you_mean` for a key of a workflow, which may be a habit from another tool."""
-    if "\xa0" in key:
-        return "; it has a no-break space where a plain one belongs"
     word = _letters(key)
     for ours in known:
         if word in map(_letters, [ours, *_FROM_OTHER_TOOLS.get(ours, "").split()]):

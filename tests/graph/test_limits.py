@@ -135,3 +135,26 @@ def test_a_literal_fan_out_must_fit_in_max_tasks():
     text = "max_tasks: 3\ntasks:\n  a: {run: x, for_each: [1, 2%s]}"
     assert graph_of(text % "").tasks[0].for_each == [b"1", b"2"]
     assert "3 items do not fit in max_tasks" in fault_of(text % ", 3")
+
+
+def test_defaults_count_once_for_each_different_task(monkeypatch):
+    monkeypatch.setattr(limits, "DEFAULTS_BYTES", 2**20)
+    defaults = f"defaults: {{env: {{{', '.join(f'V{n}: 1' for n in range(5000))}}}}}\ntasks:\n"
+    alike = "".join(f"  t{n}: {{run: x, env: {{A: 1}}}}\n" for n in range(1000))
+    different = "".join(f"  t{n}: {{run: x, env: {{A: {n}}}}}\n" for n in range(1000))
+    assert len(graph_of(defaults + alike).tasks[-1].recipe.env) == 5001
+
+    tracemalloc.start()
+    try:
+        assert fault_of(defaults + different).startswith(
+            "flow.yaml:1: defaults: come to over 1 MiB"
+        )
+        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_param_that_could_not_be_recorded_is_refused_by_the_reader():
+    flow = Workflow.loads(f"params: {{big: {'x' * (limits.VALUE_BYTES + 1)}}}\ntasks: {{}}")
+    with pytest.raises(InvalidWorkflow, match=r"params\.big: a value is over 16 MiB"):
+        flow.check()

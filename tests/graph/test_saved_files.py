@@ -52,7 +52,7 @@ def test_a_fault_keeps_its_line_in_any_encoding(encoding):
         CLEAN.rstrip(),
         CLEAN.replace("needs: [größe]", "needs:\t[größe,]\t# first"),
         CLEAN.replace("needs: [größe]", "needs:\n    - 'größe'  "),
-        CLEAN + "      delay:\n    env:\n    args: ~\n    locks: null\n    for_each:\n",
+        CLEAN + "      delay:\n    env:\n    args: ~\n    locks: null\n    for_each: null\n",
         CLEAN + "params:\ndefaults:\npools:\nconcurrency:\nmode:\n",
         f"x-anything: [1, {{a: b}}]\n$schema: ./schema.json\n{CLEAN}",
     ],

@@ -1,0 +1,44 @@
+"""Slips of typing that YAML accepts, though they change what a file means."""
+
+import re
+from typing import Any
+
+NO_BREAK_SPACE = "a no-break space where a plain one belongs"
+CURLY_QUOTES = "curly quotes do not quote; use straight ones"
+
+_STRAY_SPACE = re.compile(r"(?:-|[\w-]+:)?\xa0|.*\xa0$", re.DOTALL)
+_CURLY_QUOTED = re.compile(r"[\u201c-\u201e]|[\u2018\u2019].*[\u2018\u2019]$", re.DOTALL)
+_SHELL_PARTS = re.compile(r""""[^"]*"|'[^']*'|#.*|(\xa0)|([\u2018\u201c-\u201e])""")
+
+
+def in_unquoted(text: str) -> str | None:
+    """What a word processor or a web page has left in an unquoted scalar."""
+    if _STRAY_SPACE.match(text):
+        return NO_BREAK_SPACE
+    if _CURLY_QUOTED.match(text):
+        return f"{CURLY_QUOTES}, around the curly ones if those are part of the text"
+    return None
+
+
+def in_command(command: str) -> str | None:
+    """The same in a shell command, outside its quotes and comments."""
+    for part in () if command.isascii() else _SHELL_PARTS.finditer(command):
+        if part.lastindex:
+            return NO_BREAK_SPACE if part[1] else CURLY_QUOTES
+    return None
+
+
+def in_braces(key: str, has_colon: bool, earlier: dict[str, Any]) -> str | None:
+    """Why a key between braces has no value, as in `{A:1}` and `{A: 1,5}`."""
+    if ":" in key:
+        return f"{key!r:.80} is read as one key; put a space after its ':'"
+    if not has_colon and next(reversed(earlier.values()), None):
+        return f"{key!r:.80} is read as a key; between braces, quote text that contains ','"
+    return None
+
+
+def in_lone_name(value: object) -> str | None:
+    """Read as one name, `locks: a, b` would exclude nobody."""
+    if isinstance(value, str) and "," in value:
+        return f"is one name with a comma; for several, write the list [{value:.80}]"
+    return None
