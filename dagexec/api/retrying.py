@@ -34,15 +34,16 @@ class Request(Struct, frozen=True):
     def as_event(self, state: RunState) -> Reopened:
         """Raises `UsageError` if it is not safe to go on."""
         names = [self.start_from] if isinstance(self.start_from, str) else list(self.start_from)
-        start_from = [state.find(name).task.id for name in names]
+        starts = [state.find(name) for name in names]
         if self.concurrency is not None and self.concurrency < 1:
             raise UsageError("concurrency must be at least 1")
         has_work = state.counts["failed"] or state.halt
-        if has_work and not (start_from or self.keep) and (cleanups := cleanups_that_ran(state)):
+        if has_work and not self.keep and (cleanups := cleanups_that_ran(state, starts)):
             raise UsageError(
                 f"the cleanup {', '.join(cleanups[:5])} has run, and may have undone earlier tasks;"
-                " give --from TASK to redo from there, or --keep to trust them"
+                " give --from with one of those to redo from there, or --keep to trust them"
             )
+        start_from = [node.task.id for node in starts]
         return Reopened(start_from, self.concurrency, resumes=state.ending is None)
 
 

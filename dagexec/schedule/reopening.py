@@ -1,19 +1,50 @@
 """What `retry RUN` runs again: all that did not succeed, and everything downstream of it."""
 
+from collections.abc import Sequence
+
 from dagexec.schedule.ancestry import is_ancestor, lineage
 from dagexec.schedule.events import Reopened
 from dagexec.schedule.state import FINAL, Node, RunState, Setbacks
 
 
-def cleanups_that_ran(state: RunState) -> list[str]:
-    """The cleanups that may have undone what earlier tasks achieved."""
-    return [
-        node.task.id
+def cleanups_that_ran(state: RunState, start_from: Sequence[Node] = ()) -> list[str]:
+    """The cleanups that may have undone what earlier tasks achieved.
+
+    Naming a task to start from answers for those after it, and those with nothing to redo above.
+    """
+    ran = [
+        node
         for node in state.in_order()
         if node.task.recipe.when != "success"
         and not node.is_item
         and (node.outcome or node.phase == "running" or any(n.outcome for n in state.members(node)))
     ]
+    if ran and start_from:
+        redone = _downstream(state, start_from)
+        ran = [
+            node
+            for node in ran
+            if redone.isdisjoint(it.index for it in lineage(state, node))
+            and (node.alarmed or any(_is_left_to_do(state.nodes[it]) for it in node.parents))
+        ]
+    return [node.task.id for node in ran]
+
+
+def _downstream(state: RunState, starts: Sequence[Node]) -> set[int]:
+    """These tasks, and all that wait for them or for what they are members of."""
+    found = {node.index for node in starts}
+    stack, followed = list(starts), set()
+    while stack:
+        for node in lineage(state, stack.pop()):
+            if node.index not in followed:
+                followed.add(node.index)
+                found.update(node.children)
+                stack += [state.nodes[index] for index in node.children]
+    return found
+
+
+def _is_left_to_do(node: Node) -> bool:
+    return node.phase != "succeeded" and not node.was_not_needed
 
 
 def reopen(state: RunState, event: Reopened) -> None:
@@ -55,9 +86,7 @@ class _Review:
             keeps_its_items = parent.index == node.follows and parent.family is not None
             if not parent.settled and not (keeps_its_items and node.family is not None):
                 return True
-        if node.family is not None:
-            return False
-        return node.phase != "succeeded" and not node.was_not_needed
+        return node.family is None and _is_left_to_do(node)
 
     def _any_parent_waits(self, node: Node) -> bool:
         return not all(self._state.nodes[index].settled for index in node.parents)

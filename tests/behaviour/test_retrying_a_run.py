@@ -76,6 +76,21 @@ def test_after_a_cleanup_has_run_a_retry_must_be_told_where_to_start(stage, choi
     assert stage.trace.calls == redone
 
 
+def test_a_start_answers_only_for_the_cleanups_after_it(stage):
+    flow = stage.flow(concurrency=1).then("setup", step).then("work", broken)
+    flow.then("teardown", step, when="always")
+    flow.add("other", step, for_each=[1, 2])
+    flow.add("tidy other", step, needs="other", when="always")
+    run = mended(stage, stage.run(flow))
+
+    for start in ("other", "other[1]", "tidy other"):
+        with pytest.raises(UsageError, match="the cleanup teardown has run"):
+            run.retry(start)
+
+    assert run.retry("setup").wait(60).ok
+    assert stage.trace.calls == ["setup", "work", "teardown"]
+
+
 def test_a_run_that_is_still_running_is_not_retried(stage):
     flow = stage.flow().then("work", step, args={"until": ["asked"]})
     running = threading.Thread(target=stage.run, args=[flow])

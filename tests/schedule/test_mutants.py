@@ -45,8 +45,8 @@ MUTANTS = {
     "retry repeats successes": (
         reopening._Review,
         "_must_start_over",
-        'node.phase != "succeeded" and ',
-        "",
+        "_is_left_to_do(node)",
+        "not node.was_not_needed",
     ),
     "retry keeps stale successes": (
         reopening._Review,

@@ -91,3 +91,13 @@ def test_naming_a_lost_task_its_owner_or_an_ancestor_lets_it_repeat(name):
     run.retry(name)
     run.fail("pay[0]", ending="lost")
     assert ("pay[0]" in run.having("failed")) == (name == "other")
+
+
+def test_starting_from_an_item_answers_for_the_cleanups_after_its_fan_out():
+    run = Driver(task("load", for_each=2), task("tidy", "load", when="always"), task("other"))
+    run.succeed("other")
+    run.succeed("load[0]")
+    run.fail("load[1]")
+    run.succeed("tidy")
+    assert cleanups_that_ran(run.state, [run.state.node("load[1]")]) == []
+    assert cleanups_that_ran(run.state, [run.state.node("other")]) == ["tidy"]
