@@ -38,7 +38,9 @@ def run_report(result: "RunResult", state: RunState, fetch: values.Fetch) -> byt
                 "status": result.status,
                 "mode": result.mode,
                 "user": result.user,
-                "params": dict(result.params),
+                "params": {
+                    name: _json_value(Held(it), fetch) for name, it in result.params.items()
+                },
                 "started": result.started,
                 "finished": result.finished,
                 "reason": result.reason,
@@ -115,4 +117,7 @@ def _json_value(ref: Ref, fetch: values.Fetch) -> Any:
     if ref is None:
         return None
     loaded = values.load(ref, fetch)
-    return loaded.value if isinstance(loaded, Held) else msgspec.Raw(loaded)
+    try:
+        return msgspec.Raw(encode(loaded.value) if isinstance(loaded, Held) else loaded)
+    except (TypeError, ValueError, RecursionError):  # In process, a value can be anything.
+        return repr(values.as_object(loaded))

@@ -1,8 +1,9 @@
 """One attempt of a `call` task: bind the arguments, call, and pack the value."""
 
+import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, get_args, get_origin
 
@@ -11,6 +12,7 @@ from dagexec.attempt.context import Context
 from dagexec.attempt.host import Host
 from dagexec.attempt.problems import Problem
 from dagexec.attempt.signatures import Signature, signature_of
+from dagexec.errors import Fail
 from dagexec.graph.refs import Held, Ref
 from dagexec.graph.tasks import Function, Task
 from dagexec.schedule.commands import Maker, Order
@@ -26,7 +28,8 @@ def call(
     if signature.is_celery_task:
         function = partial(_in_request, function, f"{host.brief.run}/{order.id}", order.attempt - 1)
     if signature.yields or order.feeds:
-        function = partial(_listing, function, _Told(host, order))
+        most = host.brief.settings.max_tasks if order.feeds else sys.maxsize
+        function = partial(_listing, function, _Told(host, order), most)
     value = host.invoke(function, arguments, context is not None)
     if type(value) is CoroutineType:
         value = host.wait_for(value, context is not None)
@@ -50,16 +53,28 @@ class _Told:
         return bool, ()
 
 
-def _listing(function: Function, is_told: _Told, /, **arguments: Any) -> Any:
+def _listing(function: Function, is_told: _Told, most: int, /, **arguments: Any) -> Any:
     """Call a function, and read any iterator that it gives: that is work, and can be done once."""
     value = function(**arguments)
     if type(value) is AsyncGeneratorType:
-        return _listed(value)
-    return list(takewhile(lambda _: not is_told, value)) if isinstance(value, Iterator) else value
+        return _listed(value, most)
+    if not isinstance(value, Iterator):
+        return value
+    return _fewer_than(most, list(islice(takewhile(lambda _: not is_told, value), most)))
 
 
-async def _listed(items: AsyncIterator[Any]) -> list[Any]:
-    return [item async for item in items]
+async def _listed(source: AsyncIterator[Any], most: int) -> list[Any]:
+    items = []
+    async for item in source:
+        items.append(item)
+        _fewer_than(most, items)
+    return items
+
+
+def _fewer_than(most: int, items: list[Any]) -> list[Any]:
+    if len(items) >= most:
+        raise Fail(f"it yields more items than fit in max_tasks, {most:,}")
+    return items
 
 
 def _in_request(task: Any, request_id: str, retries: int, /, **arguments: Any) -> Any:

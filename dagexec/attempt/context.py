@@ -84,6 +84,8 @@ class Context:
         from dagexec.graph.draft import Draft
 
         self._draft = self._draft or Draft({}, self._host.brief.settings)
+        if len(self._draft.tasks) >= (most := self._draft.settings.max_tasks):
+            raise Problem("value", f"spawn: more tasks would take the run past max_tasks, {most:,}")
         # Copied now, since a loop may refill one list for each task that it spawns.
         self._draft.add(task_id, copied({"call": call, **keys}))
         return Handle(task_id)

@@ -1,5 +1,6 @@
 """One attempt of a `run` task."""
 
+import codecs
 import errno
 import os
 import shutil
@@ -138,7 +139,7 @@ def _take(output: str) -> bytes | None:
         if not os.path.isfile(output):
             return None
         with open(output, "rb") as file:
-            return file.read(limits.VALUE_BYTES + 1)
+            return file.read(limits.VALUE_BYTES + 4).removeprefix(codecs.BOM_UTF8)
     finally:
         with suppress(OSError):
             os.unlink(output)

@@ -29,6 +29,8 @@ def test_a_command_is_told_of_its_run_and_can_give_a_value(stage):
               "$DAGEXEC_ATTEMPT" "$DAGEXEC_USER" "$DAGEXEC_PARAM_RELEASE_NOTE" "$(cat)"
               >"$DAGEXEC_OUTPUT"
           silent: {run: echo hello}
+          marked:
+            run: printf '\xef\xbb\xbf[1]\r\n' >"$DAGEXEC_OUTPUT"
           items:
             for_each: [1.10, no, "$(two words)", {a: [1]}]
             run: echo "$DAGEXEC_ITEM" >"$DAGEXEC_PARAM_FOLDER/$DAGEXEC_TASK"
@@ -48,7 +50,7 @@ def test_a_command_is_told_of_its_run_and_can_give_a_value(stage):
 
     found = values(result)
     assert found["variables"] == [result.id, "variables", 1, result.user, "$(exit 1); `x`", ""]
-    assert found["silent"] is None
+    assert (found["silent"], found["marked"]) == (None, [1])
     items = [(stage.folder / f"items[{number}]").read_text() for number in range(4)]
     assert items == ["1.10\n", "no\n", "$(two words)\n", '{"a":[1]}\n']
     assert found["function"] == {"literal": [1, "a"], "one": 5, "both": [5, None]}

@@ -169,6 +169,13 @@ def test_an_invalid_spawn_fails_the_task_and_adds_nothing(stage):
     assert (len(result), stage.trace.calls) == (7, [])
 
 
+def test_an_endless_loop_of_spawns_is_ended_by_max_tasks(stage):
+    result = stage.run(stage.flow(max_tasks=50, concurrency=1).then("root", spawning.runaway))
+
+    assert (len(result), result["root"].error.kind) == (1, "value")
+    assert "max_tasks, 50" in result["root"].error.message
+
+
 def test_endless_spawning_is_ended_by_max_tasks(stage):
     result = stage.run(stage.flow(max_tasks=21, concurrency=1).then("root", spawning.endless))
 

@@ -50,3 +50,14 @@ def test_a_generator_runs_on_the_callers_executor(stage):
         result = stage.run(stage.flow().then("days", yielding.days), executor=pool)
 
     assert len(result["days"].value) == 2
+
+
+def test_one_that_feeds_a_fan_out_without_end_fails_at_max_tasks(stage):
+    flow = stage.flow(max_tasks=50, concurrency=1)
+    for source in (yielding.counting, yielding.counting_async):
+        flow.add(f"each {source.__name__}", echo, for_each=flow.add(source.__name__, source))
+
+    failures = stage.run(flow).failures
+
+    assert [task.id for task in failures] == ["counting", "counting_async"]
+    assert all("fit in max_tasks, 50" in task.error.message for task in failures)

@@ -60,6 +60,15 @@ def test_a_result_describes_itself(result):
     assert (report["status"], report["tasks"]["good"]["value"]) == ("failed", 1)
 
 
+def test_a_report_shows_the_repr_of_what_json_cannot_hold():
+    ring = []
+    ring.append(ring)
+    for value in ("caf\udce9", ring):
+        result = Workflow(params={"given": value}).then("a", lambda given: given).run()
+        report = json.loads(result.to_json())
+        assert report["tasks"]["a"]["value"] == report["params"]["given"] == repr(value)
+
+
 def test_an_invalid_workflow_is_a_value_error_that_check_raises_too():
     with pytest.raises(ValueError, match="concurrency") as refusal:
         Workflow(concurrency=0).check()

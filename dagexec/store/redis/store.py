@@ -69,7 +69,9 @@ class RedisStore:
         head = (info.id, owner, key or "", fingerprint, data)
         reply = self.link.run("create", *head, *as_list(fields), *request_arguments(tickets or []))
         if not reply:
-            raise UsageError(f"the key {key!r} belongs to a run with another graph or other params")
+            raise UsageError(
+                f"the key {key!r} belongs to a run with another graph, name, option or param"
+            )
         return reply[0].decode(), reply[1] if len(reply) > 1 else None
 
     def reopen(

@@ -1,5 +1,7 @@
 """Task functions for runs that grow."""
 
+import itertools
+
 from dagexec import Context
 from tests.behaviour.tasks import broken, echo, step
 from tests.behaviour.trace import Trace
@@ -68,3 +70,8 @@ def fetch(folder, item):
 
 def spawn_an_admin(ctx: Context):
     ctx.spawn("admin", echo, run_as="admin")
+
+
+def runaway(ctx: Context):
+    for number in itertools.count():
+        ctx.spawn(str(number), step)

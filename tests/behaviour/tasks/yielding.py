@@ -1,6 +1,7 @@
 """Task functions that are generators."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import AsyncIterator, Iterator
 from datetime import date
@@ -35,3 +36,12 @@ def endless():
 
 def blocked():
     yield time.sleep(600)
+
+
+def counting():
+    yield from itertools.count()
+
+
+async def counting_async():
+    for number in itertools.count():
+        yield number
