@@ -74,7 +74,7 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
             is_plain = not event.style if event.tag is None else _tag(event) != _TEXT_TAG
             if is_plain and value[:1] in "-0123456789tfn~" and _NOT_TEXT.fullmatch(value):
                 value = Bare(value)
-                if not value and type(top.key) is str and top.start.flow_style:
+                if not value and _awaits_value_in_braces(top, key_event):
                     has_colon = event.start_mark.index > key_event.end_mark.index
                     _note(slips.in_braces(top.key, has_colon, top.content), key_event, slipped)
             elif is_plain and not value.isascii():
@@ -213,6 +213,12 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: bytes) -> Fault:
     elif re.search("block mapping|cannot start any token|anchor|alias", message):
         message += "; check the indentation, and quote text that starts with punctuation"
     return Fault(message, line=line + 1)
+
+
+def _awaits_value_in_braces(top: _Open, key_event: Any) -> bool:
+    """A key in quotes is left alone, since it is as its author meant it."""
+    is_quoted = getattr(key_event, "style", None)
+    return type(top.key) is str and top.start.flow_style and not is_quoted
 
 
 def _tag(event: Any) -> str:

@@ -31,6 +31,7 @@ PIECES = [
     *(bytes([byte]) for byte in b"[]{}:,-?#&*!|>'\"%@`\\\t\r\n \0\xff"),
     *(b"&a ", b"*a ", b"<<: ", b"\n---\n", b"!!str ", b"!!int ", b"!!null ", b"!%ff ", b"null"),
     *(b'"\\ud800"', b'"\\0"', b"1e999", b"9" * 5000, b"\xef\xbb\xbf", b"\xff\xfe", b"\xc2\x85"),
+    *("\xa0".encode(), "“".encode(), b"{a:1}", b"{a: 1,b}"),
 ]
 
 words = st.sampled_from(WORDS)

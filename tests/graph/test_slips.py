@@ -46,7 +46,7 @@ def test_the_same_texts_can_be_meant():
     (task,) = graph_of(
         workflow(
             'locks: ["db, cache", "“db”"]\n'
-            f"env: {{A: '1,5', B: , 'C:D': 1, E: it\u2019s “so”, F: 1{NBSP}kg}}\n"
+            f"env: {{A: '1,5', B: , 'C:D': , E: it\u2019s “so”, F: 1{NBSP}kg}}\n"
             "for_each: []"
         )
     ).tasks
@@ -54,7 +54,7 @@ def test_the_same_texts_can_be_meant():
     assert task.recipe.env == {
         "A": "1,5",
         "B": "",
-        "C:D": "1",
+        "C:D": "",
         "E": "it\u2019s “so”",
         "F": f"1{NBSP}kg",
     }
