@@ -43,11 +43,14 @@ class Granting:
         self._tally.observe("lock_wait_seconds", waits)
         return granted
 
-    def deadlock(self) -> tuple[Ticket, str] | None:
-        """A ticket of this coordinator's that must be refused, and why."""
+    def deadlock(self) -> list[tuple[Ticket, str]]:
+        """Tickets of one of this coordinator's runs that must be refused, and why."""
         now, (last, version) = time.monotonic(), self._searched
         if now - last < _DEADLOCK_SECONDS or version == self.version:
-            return None
+            return []
         found = find_deadlock(self.table.tickets.values())
+        if found and self._is_mine(found[0][0].run):
+            self._searched = last, None  # A fan-out's next items may take their place at once.
+            return found
         self._searched = now, None if found else self.version
-        return found if found and self._is_mine(found[0].run) else None
+        return []

@@ -145,15 +145,15 @@ class Line:
     def break_deadlocks(self) -> int:
         for refused in count():
             tickets = list(self.stored.values())
-            stuck, found = left_for_ever(tickets), find_deadlock(tickets)
-            assert bool(found) == bool(stuck)
-            if found is None:
+            found = find_deadlock(tickets)
+            assert bool(found) == bool(left_for_ever(tickets))
+            if not found:
                 return refused
-            victim, cycle = found
-            assert victim in stuck
-            assert victim.task != WHOLE_RUN
-            assert f"{victim} waits for" in cycle
-            self.set(victim, None)
+            for victim, cycle in found:
+                assert victim in left_for_ever(list(self.stored.values()))
+                assert victim.task != WHOLE_RUN
+                assert f"{victim} waits for" in cycle
+                self.set(victim, None)
         raise AssertionError
 
 
@@ -199,7 +199,7 @@ def test_a_deadlock_costs_the_younger_run_its_task():
             (lock,), task=task, name="t", run=run, number=number, place=place, state=state
         )
 
-    victim, cycle = find_deadlock(
+    ((victim, cycle),) = find_deadlock(
         [
             ticket("old", WHOLE_RUN, "a", 1, 1, "granted"),
             ticket("new", WHOLE_RUN, "b", 2, 2, "granted"),

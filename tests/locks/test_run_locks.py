@@ -58,6 +58,21 @@ def test_a_deadlock_is_named_and_fails_the_task_of_the_younger_run(stage):
     assert f"run {older.id} task older waits for b, held by run {younger.id}" in error.message
 
 
+def test_a_deadlock_fails_a_whole_fan_out_at_once(stage):
+    def crossing(name, held, wanted, **keys):
+        flow = stage.add(Workflow(locks=[held]), f"{name}_gate")
+        run = stage.start(stage.add(flow, name, 0, needs=[f"{name}_gate"], locks=[wanted], **keys))
+        stage.wait_for_start(f"{name}_gate")
+        return run
+
+    # At one item for each search, this would outlast the test's time limit.
+    runs = [crossing("older", "a", "b"), crossing("younger", "b", "a/{item}", for_each=range(3000))]
+    stage.let_go("all")
+    older, younger = (run.result() for run in runs)
+    assert (older.status, younger.counts["failed"]) == ("succeeded", 3001)
+    assert "task younger[2999] waits for a, held by" in younger["younger[2999]"].error.message
+
+
 @only_on("local", "fleet")
 def test_a_retry_waits_for_the_runs_locks_again(stage):
     failed = stage.start(stage.add(Workflow(locks=["db"]), "flaky", 0, "raise")).result()

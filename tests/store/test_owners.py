@@ -63,7 +63,7 @@ def test_a_deposed_coordinator_can_change_nothing(writer, rival, store):
     assert writer.commit(RUN, order(0), tickets=[Ticket(("other",), task=1)]) is None
     assert writer.commit(RUN, *map(order, range(10_001))) is None
     assert writer.tickets.grant([waiting], seen.version) == [None]
-    writer.tickets.refuse(waiting, "a cycle")
+    writer.tickets.refuse([(waiting, "a cycle")])
     writer.tickets.set_state([waiting], "asleep", orphaned=False)
     writer.owning.post(RUN, Tick())
     writer.owning.bury(RUN)

@@ -39,8 +39,7 @@ class FleetLocks:
 
     def look_after(self, census: Census, *, may_judge_others: bool) -> dict[str, set[str]]:
         """Returns, for each run, the unserved queues on which its tickets are asleep."""
-        if found := self._granting.deadlock():
-            self._tickets.refuse(*found)
+        self._tickets.refuse(self._granting.deadlock())
         table = self._granting.table
         tickets = table.tickets.values()
         own = [ticket for ticket in tickets if ticket.run in self._mine]

@@ -48,5 +48,5 @@ class LocalLocks:
             self._granted.add(ticket.task)
             yield Granted(ticket.task, fence)
         if WHOLE_RUN in self._granted and (found := self._granting.deadlock()):
-            self.release([found[0].task])
-            yield Deadlocked(found[0].task, found[1])
+            self.release(ticket.task for ticket, _ in found)
+            yield from (Deadlocked(ticket.task, cycle) for ticket, cycle in found)

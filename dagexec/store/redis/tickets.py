@@ -1,6 +1,7 @@
 """Lock tickets in Redis. Commits request them, and lanes and revocations free them."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
 
@@ -43,9 +44,15 @@ class RedisTickets:
         ]
         return link.send(grants + link.replication())[: len(tickets)]
 
-    def refuse(self, ticket: Ticket, cycle: str) -> None:
-        event = pack(Deadlocked(ticket.task, cycle))
-        self._link.run("ticket_refuse", ticket.run, ticket.task, self._me, event)
+    def refuse(self, deadlocked: list[tuple[Ticket, str]]) -> None:
+        """Drop tickets, each given with the cycle that it is in."""
+        script = partial(self._link.script, "ticket_refuse")
+        self._link.send(
+            [
+                script(it.run, it.task, self._me, pack(Deadlocked(it.task, cycle)))
+                for it, cycle in deadlocked
+            ]
+        )
 
     def set_state(self, tickets: Iterable[Ticket], state: TicketState, *, orphaned: bool) -> None:
         """Put tickets to sleep or wake them: the caller's own, or those of runs with no owner."""
