@@ -41,7 +41,7 @@ class Request(Struct, frozen=True):
         if has_work and not self.keep and (cleanups := cleanups_that_ran(state, starts)):
             raise UsageError(
                 f"the cleanup {', '.join(cleanups[:5])} has run, and may have undone earlier tasks;"
-                " give --from with one of those to redo from there, or --keep to trust them"
+                " give --from for each task before it that must be redone, or --keep to trust them"
             )
         start_from = [node.task.id for node in starts]
         return Reopened(start_from, self.concurrency, resumes=state.ending is None)

@@ -20,19 +20,22 @@ def cleanups_that_ran(state: RunState, start_from: Sequence[Node] = ()) -> list[
         and (node.outcome or node.phase == "running" or any(n.outcome for n in state.members(node)))
     ]
     if ran and start_from:
-        redone = _downstream(state, start_from)
+        named, redone = {node.index for node in start_from}, _downstream(state, start_from)
         ran = [
             node
             for node in ran
-            if redone.isdisjoint(it.index for it in lineage(state, node))
+            if not any(
+                it.index in redone or (it.index in named and it is not node)
+                for it in lineage(state, node)
+            )
             and (node.alarmed or any(_is_left_to_do(state.nodes[it]) for it in node.parents))
         ]
     return [node.task.id for node in ran]
 
 
 def _downstream(state: RunState, starts: Sequence[Node]) -> set[int]:
-    """These tasks, and all that wait for them or for what they are members of."""
-    found = {node.index for node in starts}
+    """All that wait for these tasks, or for what they are members of."""
+    found: set[int] = set()
     stack, followed = list(starts), set()
     while stack:
         for node in lineage(state, stack.pop()):

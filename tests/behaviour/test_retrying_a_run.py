@@ -83,7 +83,7 @@ def test_a_start_answers_only_for_the_cleanups_after_it(stage):
     flow.add("tidy other", step, needs="other", when="always")
     run = mended(stage, stage.run(flow))
 
-    for start in ("other", "other[1]", "tidy other"):
+    for start in ("other", "other[1]", "tidy other", "teardown"):
         with pytest.raises(UsageError, match="the cleanup teardown has run"):
             run.retry(start)
 
