@@ -78,7 +78,8 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
                     has_colon = event.start_mark.index > key_event.end_mark.index
                     _note(slips.in_braces(top.key, has_colon, top.content), key_event, slipped)
             elif is_plain and not value.isascii():
-                _note(slips.in_unquoted(value), event, slipped)
+                is_below = type(top.key) is str and _line(event) > _line(key_event)
+                _note(slips.in_unquoted(value, is_below), event, slipped)
             weight = 1 + len(value) // 16
             size += weight
             if event.anchor:
@@ -136,7 +137,7 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
                 top.content[top.key] = value
             top.key = _NO_KEY
     if slipped:  # Reading on would only find faults that follow from these.
-        raise InvalidWorkflow(list(dict.fromkeys(slipped)))
+        raise InvalidWorkflow([*dict.fromkeys(slipped), *faults])
     return root.content[0] if root.content else None
 
 

@@ -6,22 +6,27 @@ from typing import Any
 NO_BREAK_SPACE = "a no-break space where a plain one belongs"
 CURLY_QUOTES = "curly quotes do not quote; use straight ones"
 
-_STRAY_SPACE = re.compile(r"(?:-|[\w-]+:)?\xa0|.*\xa0$", re.DOTALL)
-_CURLY_QUOTED = re.compile(r"[\u201c-\u201e]|[\u2018\u2019].*[\u2018\u2019]$", re.DOTALL)
-_SHELL_PARTS = re.compile(r""""[^"]*"|'[^']*'|#.*|(\xa0)|([\u2018\u201c-\u201e])""")
+_MISSED_ENTRY = re.compile(r"(?:-|[\w-]+:)\xa0")
+# Between brackets, a comma cuts a text off before its closing quote.
+_CURLY_QUOTED = re.compile(
+    r"[\u201c-\u201e][^\u201c-\u201e]*+[\u201c-\u201e]?|[\u2018\u2019].*[\u2018\u2019]", re.DOTALL
+)
+_SHELL_PARTS = re.compile(
+    r"""\\.|"(?:\\.|[^"\\])*+"|'[^']*'|#[^\n]*|<<.*|(\xa0)|([\u2018\u201c-\u201e])""", re.DOTALL
+)
 
 
-def in_unquoted(text: str) -> str | None:
+def in_unquoted(text: str, is_below_its_key: bool) -> str | None:
     """What a word processor or a web page has left in an unquoted scalar."""
-    if _STRAY_SPACE.match(text):
+    if "\xa0" in (text[0], text[-1]) or (is_below_its_key and _MISSED_ENTRY.match(text)):
         return NO_BREAK_SPACE
-    if _CURLY_QUOTED.match(text):
+    if _CURLY_QUOTED.fullmatch(text):
         return f"{CURLY_QUOTES}, around the curly ones if those are part of the text"
     return None
 
 
 def in_command(command: str) -> str | None:
-    """The same in a shell command, outside its quotes and comments."""
+    """The same in a shell command, outside its quotes, comments and here-documents."""
     for part in () if command.isascii() else _SHELL_PARTS.finditer(command):
         if part.lastindex:
             return NO_BREAK_SPACE if part[1] else CURLY_QUOTES
@@ -33,12 +38,12 @@ def in_braces(key: str, has_colon: bool, earlier: dict[str, Any]) -> str | None:
     if ":" in key:
         return f"{key!r:.80} is read as one key; put a space after its ':'"
     if not has_colon and next(reversed(earlier.values()), None):
-        return f"{key!r:.80} is read as a key; between braces, quote text that contains ','"
+        return f"{key!r:.80} is read as a key; quote text that contains ',', or give the key a ':'"
     return None
 
 
 def in_lone_name(value: object) -> str | None:
     """Read as one name, `locks: a, b` would exclude nobody."""
     if isinstance(value, str) and "," in value:
-        return f"is one name with a comma; for several, write the list [{value:.80}]"
+        return 'has a comma; write a list: ["a", "b"] for two names, or ["a,b"] for one'
     return None

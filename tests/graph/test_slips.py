@@ -17,9 +17,9 @@ def workflow(lines):
     ("lines", "line", "advice"),
     [
         ("for_each:\n  # - one", 4, "write [] for no items"),
-        ("locks: db, cache", 4, "write the list [db, cache]"),
-        ('shared_locks: "db,cache"', 4, "write the list [db,cache]"),
-        ("secrets: A, B", 4, "write the list [A, B]"),
+        ("locks: db, cache", 4, "write a list"),
+        ('shared_locks: "db,cache"', 4, "write a list"),
+        ("secrets: A, B", 4, "write a list"),
         ("locks: [“db”]", 4, "curly quotes"),
         ("for_each: [„a“]", 4, "curly quotes"),
         ("queue: \u2018gpu\u2019", 4, "curly quotes"),
@@ -61,6 +61,11 @@ def test_the_same_texts_can_be_meant():
     assert task.for_each == []
 
 
+@pytest.mark.parametrize("text", ["„Faust“ von Goethe", "“十四五”规划", f"Note:{NBSP}voir"])
+def test_prose_needs_no_quotes(text):
+    assert graph_of(workflow(f"env:\n  A: {text}")).tasks[0].recipe.env == {"A": text}
+
+
 def test_curly_quotes_in_json_are_named():
     assert "curly quotes" in fault_of("{“tasks”: {}}", "flow.json")
 
@@ -81,6 +86,8 @@ def warnings_of(text):
         ("rm -r “$FOLDER”", "curly quotes do not quote; use straight ones"),
         (f"echo{NBSP}hi", "a no-break space where a plain one belongs"),
         (f"echo \"“a”{NBSP}b\" '“c”' # “d”", ""),
+        ('echo "a \\" “b”"', ""),
+        ("cat <<END\n      „fertig“\n      END", ""),
     ],
 )
 def test_a_command_is_doubted_outside_its_own_quotes(command, warning):
