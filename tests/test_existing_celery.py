@@ -227,3 +227,8 @@ def test_the_example_runs_from_the_command_line():
     command = [sys.executable, "-m", "dagexec", "run", "after.py:flow", "-j1", "--json"]
     report = json.loads(subprocess.check_output(command, cwd=ROOT / "examples/from_celery"))
     assert report["tasks"]["invoice"]["value"] == "Ada owes 14.30"
+
+
+def test_a_signature_is_told_to_give_the_task_itself():
+    with pytest.raises(InvalidWorkflow, match="is a Celery signature"):
+        Workflow().then("a", double.s(2)).check()

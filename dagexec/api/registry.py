@@ -2,7 +2,7 @@
 
 import logging
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from dagexec import settings
 from dagexec.api import execution
@@ -19,7 +19,7 @@ from dagexec.graph.tasks import takes_locks
 from dagexec.schedule.events import Begun
 from dagexec.schedule.locks import Ticket
 from dagexec.schedule.scheduler import Scheduler
-from dagexec.store.records import RunInfo
+from dagexec.store.records import RunInfo, RunStatus
 
 if TYPE_CHECKING:
     from dagexec.store.redis.store import RedisStore
@@ -93,6 +93,8 @@ class Registry:
         limit: int | None = None,
     ) -> list[RunInfo]:
         """Newest first."""
+        if status is not None and status not in (known := get_args(RunStatus)):
+            raise UsageError(f"a run's status is one of {', '.join(known)}; not {status!r}")
         matching = (
             info
             for info in self.store.runs()

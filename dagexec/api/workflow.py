@@ -118,7 +118,14 @@ class Workflow:
     def then(
         self, task_id: str, call: Function | str | None = None, **keys: Unpack[TaskKeys]
     ) -> Self:
-        """Add a task that needs the step or group before it."""
+        """Add a task that needs the step or group before it. `add` makes no step."""
+        is_placed = self._last_step or keys.keys() & {"needs", "inputs"}
+        if self._draft.tasks and not (is_placed or isinstance(keys.get("for_each"), str)):
+            message = (
+                "then() follows only then() and parallel(), so this would wait for nothing; "
+                f"give needs=[{self._draft.tasks[-1].id!r}], or needs=[]"
+            )
+            self._draft.faults.append(Fault(message, ("tasks", str(task_id))))
         return self._add_step((task_id, {"call": call, **keys}))
 
     def parallel(self, members: Mapping[str, Member] | None = None, /, **keywords: Any) -> Self:
@@ -127,10 +134,12 @@ class Workflow:
         A member is `id=function` or `id={"call": function, "retry": 1}`. A keyword that is a task
         option, such as `retry=3`, applies to each member that does not set it itself.
         """
+        if members is not None and not isinstance(members, Mapping):
+            raise InvalidWorkflow([Fault("parallel() takes its tasks by id: parallel(a=f, b=g)")])
         shared = {
             key: list(value) if isinstance(value, Iterator) else value  # Every member reads it.
             for key, value in keywords.items()
-            if key in TaskKeys.__annotations__ and not callable(value)
+            if not _is_member(key, value)
         }
         group = [*(members or {}).items(), *(it for it in keywords.items() if it[0] not in shared)]
         if not group:
@@ -215,3 +224,9 @@ class Workflow:
             self._draft.add_from_python(task_id, keys.pop("call", None), keys)
         self._last_step = tuple(task_id for task_id, _ in tasks)
         return self
+
+
+def _is_member(key: str, value: object) -> bool:
+    """What cannot be a task is taken for an option, so that `retries=3` gets its hint."""
+    is_option = key in TaskKeys.__annotations__ or isinstance(value, int | float)
+    return callable(value) or not is_option

@@ -5,7 +5,8 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar, get_args, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,15 +38,16 @@ def provider(function: F) -> F:
 
 
 def is_provided(annotation: Any) -> bool:
-    return bool(_makers) and any(annotation == each for each in _makers)
+    return bool(_makers) and _provided_type(annotation) is not None
 
 
 def provide(annotation: Any) -> Any:
     """The process's one object of a provided type."""
     with _lock:
-        if annotation not in _made:
-            _made[annotation] = _make(_makers[annotation])
-        return _made[annotation]
+        provided = _provided_type(annotation)
+        if provided not in _made:
+            _made[provided] = _make(_makers[provided])
+        return _made[provided]
 
 
 def count_made() -> int:
@@ -56,6 +58,14 @@ def close_all() -> None:
     """Close what was made, latest first."""
     _made.clear()
     _closing.close()
+
+
+def _provided_type(annotation: Any) -> Any:
+    """A parameter of `T | None` gets a `T` too, unless its very type is provided."""
+    wanted = [annotation]
+    if get_origin(annotation) in (Union, UnionType) and len(get_args(annotation)) == 2:
+        wanted += get_args(annotation) if NoneType in get_args(annotation) else ()
+    return next((each for kind in wanted for each in _makers if kind == each), None)
 
 
 def _make(function: Callable[..., Any]) -> Any:

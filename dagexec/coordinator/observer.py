@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from dagexec.errors import UsageError
 from dagexec.graph.durations import format_duration
 from dagexec.schedule.commands import Commands
 from dagexec.schedule.events import StopRequested, TaskError
@@ -43,6 +45,11 @@ class Hooks(Struct, frozen=True):
     on_error: Callable[[str, TaskError], str | None] | None = None
     on_state: Callable[[str, RunState], object] | None = None
     """For displays: called often, with the run's id and a state that must not be kept."""
+
+    def __post_init__(self) -> None:
+        for hook in filter(None, (self.on_progress, self.on_event, self.on_error)):
+            if iscoroutinefunction(hook):
+                raise UsageError(f"a callback is never awaited, so {hook!r} must not be async")
 
 
 class Observer:

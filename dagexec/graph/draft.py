@@ -14,7 +14,14 @@ from msgspec.structs import replace
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.graph import limits
 from dagexec.graph.graph import Graph, building, link
-from dagexec.graph.models import BodyModel, OptionsModel, SettingsModel, given_fields, validate
+from dagexec.graph.models import (
+    BodyModel,
+    OptionsModel,
+    SettingsModel,
+    given_fields,
+    is_function,
+    validate,
+)
 from dagexec.graph.names import PLACEHOLDER, fill, name_fault, param_variable
 from dagexec.graph.refs import Held, Ref
 from dagexec.graph.suggest import did_you_mean
@@ -48,7 +55,7 @@ class Draft:
     def add_from_python(self, task_id: str, call: object, keys: dict[str, Any]) -> None:
         """`add`, with a short cut for what large graphs are made of: a function with no options."""
         recipe = self._recipes.get(id(call))
-        if recipe is None and callable(call) and keys.keys() <= _PLAIN_KEYS:
+        if recipe is None and is_function(call) and keys.keys() <= _PLAIN_KEYS:
             recipe = self._recipe({"call": call}, {}, task_id, as_typed=False)
         needs, args = keys.get("needs", ()), keys.get("args")
         if (

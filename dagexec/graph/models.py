@@ -69,6 +69,13 @@ def _listed(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
+def _task_ids(value: object) -> object:
+    listed = value if isinstance(value, list | tuple) else [value]
+    if any(callable(each) or hasattr(each, "then") for each in listed):
+        raise ValueError("takes the ids of tasks, or the handles that add() returns")
+    return _listed(value)
+
+
 def _weighted(value: object) -> object:
     if isinstance(value, Mapping) or not isinstance(value, Iterable):
         return value
@@ -121,9 +128,16 @@ def _command(value: object) -> str | tuple[str, ...]:
     return words if isinstance(value, list | tuple) else words[0]
 
 
+def is_function(value: object) -> bool:
+    """A Celery signature, which is a dict, is callable but no function."""
+    return callable(value) and not isinstance(value, dict)
+
+
 def _function(value: object) -> object:
-    if callable(value):
+    if is_function(value):
         return value
+    if callable(value):
+        raise ValueError("is a Celery signature; give the task itself, and its arguments as args")
     if isinstance(value, str) and re.fullmatch(r"[\w.-]+:[\w.]+", value):
         return str(value)
     raise ValueError(f"{value!r:.80} is not a function; write it as package.module:function")
@@ -230,7 +244,7 @@ class BodyModel(Model):
         Annotated[Any, PlainValidator(_function), _schema("string", pattern="^[^: ]+:[^: ]+$")]
         | None
     ) = Field(None, description="package.module:function")
-    needs: Annotated[tuple[str, ...], BeforeValidator(_listed), _ONE_OR_MORE] | None = Field(
+    needs: Annotated[tuple[str, ...], BeforeValidator(_task_ids), _ONE_OR_MORE] | None = Field(
         None, description="Tasks that must settle first."
     )
     args: dict[str, Any] | None = Field(None, description="Literal keyword arguments.")

@@ -139,7 +139,7 @@ def test_spawned_tasks_exist_only_if_the_attempt_succeeds_and_may_fail_their_par
     flow = stage.flow(concurrency=2, defaults={"retry": Retry.fixed(2, 0)})
     flow.add("second time", spawning.spawn_then_fail, args={"fails": 1})
     flow.add("never", spawning.spawn_then_fail, args={"fails": 2})
-    flow.then("parent", spawning.spawn_a_failure).then("after", broken)
+    flow.then("parent", spawning.spawn_a_failure, needs=[]).then("after", broken)
 
     result = stage.run(flow)
 

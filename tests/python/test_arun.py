@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from dagexec import Context, InvalidWorkflow, Workflow
+from dagexec import Context, InvalidWorkflow, UsageError, Workflow
 from dagexec.testing.waiting import wait_until
 
 
@@ -64,3 +64,14 @@ def test_the_plain_run_works_inside_an_event_loop_too():
         return Workflow().then("a", answer).run()
 
     assert asyncio.run(main())["a"].value == 42
+
+
+@pytest.mark.parametrize("hook", ["on_progress", "on_event", "on_error"])
+def test_an_async_callback_is_refused_before_anything_runs(hook):
+    async def callback(*_):
+        pass
+
+    calls = []
+    with pytest.raises(UsageError, match="must not be async"):
+        asyncio.run(Workflow().then("a", lambda: calls.append(1)).arun(**{hook: callback}))
+    assert calls == []

@@ -108,3 +108,33 @@ def test_a_handle_in_args_is_a_fault_unless_the_function_may_want_an_id():
 
     with pytest.raises(InvalidWorkflow, match=r"^tasks\.c\.args\.rows: .* with inputs[^\n]*$"):
         flow.check()
+
+
+def test_a_first_step_after_add_must_say_what_it_follows():
+    def flow_with(**keys):
+        flow = Workflow()
+        flow.add("build", fail)
+        return flow.then("deploy", nothing, **keys)
+
+    with pytest.raises(InvalidWorkflow, match=r"tasks\.deploy: .*needs=\['build'\]"):
+        flow_with().run()
+    assert flow_with(needs="build").run()["deploy"].status == "skipped"
+    assert flow_with(needs=[]).run()["deploy"].ok
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda flow: flow.parallel([nothing, fail]), "takes its tasks by id"),
+        (lambda flow: flow.parallel(a=nothing, retries=3), "write 'retry'"),
+        (lambda flow: flow.then("a", nothing, needs=[fail]), "takes the ids of tasks"),
+        (lambda flow: flow.add("b", nothing, needs=flow.then("a", fail)), "takes the ids of tasks"),
+    ],
+)
+def test_a_mistake_is_told_what_to_write(mistake, advice):
+    def build_and_check():
+        mistake(flow := Workflow())
+        flow.check()
+
+    with pytest.raises(InvalidWorkflow, match=advice):
+        build_and_check()

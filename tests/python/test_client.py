@@ -80,3 +80,8 @@ def test_a_large_value_can_be_read_after_its_client_has_closed():
 
     assert result["large"].value == "x" * 5000
     local.close()
+
+
+def test_an_unknown_status_is_refused_rather_than_matching_no_run():
+    with Client() as client, pytest.raises(UsageError, match="succeeded"):
+        client.runs(status="sucess")

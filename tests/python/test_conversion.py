@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typing_extensions import TypeAliasType
 
-from dagexec import provider
+from dagexec import Workflow, provider
 from dagexec.attempt import values
 from dagexec.attempt.signatures import signature_of
 
@@ -106,6 +106,19 @@ def test_an_annotation_may_carry_notes_for_other_tools():
 def test_a_typed_dict_is_checked():
     with pytest.raises(ValueError, match="name"):
         values.decode(b'{"name": 1}', Tree)
+
+
+def test_an_optional_parameter_gets_what_is_provided():
+    class Pool: ...
+
+    @provider
+    def pool() -> Pool:
+        return Pool()
+
+    def use(plain: Pool, optional: Pool | None = None, other: int | None = None):
+        return optional is plain, other
+
+    assert Workflow().then("a", use).run()["a"].value == (True, None)
 
 
 def test_a_provider_must_say_what_it_provides_and_not_be_async():
