@@ -57,7 +57,12 @@ def rig(slots: int) -> Iterator[Rig]:
 
 def clean_up_on_sigterm() -> None:
     """Treat it as Ctrl-C, or servers and paused peers would be left behind."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # `timeout` sends it twice.
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
 
 
 def environment_without_fleet(home: Path) -> dict[str, str]:

@@ -10,8 +10,11 @@ from benchmarks.rig import scratch_folder
 
 @contextmanager
 def cluster(slots: int):
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system: keep to 127.0.0.1.
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On any system: keep to 127.0.0.1.
+        RAY_health_check_failure_threshold="1000000",  # A paused node is not a dead one.
+    )
     import ray
 
     noop, sleep = ray.remote(tasks.noop_after), ray.remote(tasks.sleep)
