@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import count
 from typing import TypeVar
@@ -85,12 +86,20 @@ class Lanes:
             time.sleep(_RENEW_SECONDS)
             lane, now = self._current, time.monotonic()
             if lane and lane.is_busy and now - lane.renewed > _RENEW_SECONDS / 2:
+                claim = lane.claim
                 try:
                     level = lane.claiming.renew(link)
                 except StoreUnavailable:
                     continue
                 lane.is_revoked |= level is None
-                lane.stop_level, lane.renewed = level or 0, now
+                claim.stop_level, lane.renewed = level or 0, now
+
+
+@dataclass
+class _Claim:
+    orders: list[Order]
+    stop_level: int = 0
+    """As heard since these orders were given. A lane can outlast a cancel, into the run's retry."""
 
 
 class _Lane:
@@ -100,13 +109,12 @@ class _Lane:
         self.claiming = claiming
         self.renewed = time.monotonic()
         self.is_busy = self.is_revoked = False
-        self.stop_level = 0
+        self.claim = _Claim([])
         self.inquiry = StateInquiry(
             lambda: persist(lambda: lanes.replica(run).caught_up()).held(),
             lambda tasks: persist(partial(lanes.store.values, run, tasks)),
         )
         self._lanes, self._run, self._queue = lanes, run, queue
-        self._orders: list[Order] = []
         self._rest = 0.0
         """How long to stay out of the way, after handing back what this worker cannot run."""
 
@@ -124,7 +132,7 @@ class _Lane:
             elif wait and now - idle_since > _LINGER_SECONDS:
                 wish, wait = "last", 0.0
             quick = b"".join(appetite.quick_kinds)
-            answer, self._orders = persist(
+            answer, orders = persist(
                 partial(self._exchange, report, wish, appetite.most, quick, wait)
             )
             if answer == "wait":
@@ -132,10 +140,10 @@ class _Lane:
                 continue
             if answer != "orders":
                 break
-            self.is_busy = True
-            report = lanes.slot.perform(brief, self._orders, self)
+            self.claim, self.is_busy = _Claim(orders), True
+            report = lanes.slot.perform(brief, orders, self)
             self.is_busy = False
-            appetite.learn(self._orders, report.outcomes)
+            appetite.learn(orders, report.outcomes)
             self._hand_back_if_others_can(report)
             wait, idle_since = 0.0, time.monotonic()
         time.sleep(self._rest)
@@ -146,7 +154,7 @@ class _Lane:
             return "revoked"
         if silence > _TELL_AT:
             return "lease"
-        return "cancel" if must_stop(order, self.stop_level) else None
+        return "cancel" if must_stop(order, self.claim.stop_level) else None
 
     def report(self, report: Report) -> None:
         self._hand_back_if_others_can(report)
@@ -169,7 +177,7 @@ class _Lane:
                 for worker in persist(self._lanes.store.presence.census).workers
                 if self._queue in worker.queues and not worker.is_draining
             ]
-            recipe = next(order.recipe for order in self._orders if order.task == outcome.task)
+            recipe = next(order.recipe for order in self.claim.orders if order.task == outcome.task)
             what = f"{recipe.call} {recipe.run_as} {recipe.secrets}"
             times, is_unanimous = persist(partial(self.claiming.decline, what, others))
             if not is_unanimous:

@@ -63,13 +63,14 @@ class Claiming:
         report = report or _NOTHING
         has_news = report.outcomes or report.returned
         event = Reported(self._lane, report.outcomes, report.returned or None)
+        heeded_cancel = any(outcome.ending == "stopped" for outcome in report.outcomes)
         worker = self._worker
         commands: list[Command] = [
             self._link.script(
                 "exchange",
                 *(self._run, self._queue, self._lane, self._turn, worker.name, worker.label),
                 *(self._lease, wish, most, batchable),
-                *(pack(event) if has_news else b"", int(report.may_halt)),
+                *(pack(event) if has_news else b"", int(report.may_halt), int(heeded_cancel)),
                 *as_list(report.values),
                 *(limits.RUN_LOG_BYTES, _CUT_MARK, len(report.logs)),
                 *(part for chunk in report.logs for part in (chunk.task, pack(chunk))),

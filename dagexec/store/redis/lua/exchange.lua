@@ -3,9 +3,9 @@
 --
 -- Arguments: run, queue, lane, turn (from 1), worker, label, lease in seconds, wish, the most
 --   orders to take, the kinds that may be batched (four bytes each), a `reported` event or '',
---   1 to close the gate; a list of tasks and large values; the limit on the run's logs, the chunk
---   that marks reaching it, a count of chunks and the task and bytes of each; a count and the
---   names of the queues that the worker serves.
+--   1 to close the gate, 1 if a cancel stopped any of the attempts; a list of tasks and large
+--   values; the limit on the run's logs, the chunk that marks reaching it, a count of chunks and
+--   the task and bytes of each; a count and the names of the queues that the worker serves.
 -- Wishes: 'keep' its orders and only report; 'stay' for more; 'yield' to other runs if any wait,
 --   else stay; 'last' to take orders if there are any, else close; 'close'.
 -- Returns: {'orders', a MessagePack array}, {'kept'}, {'wait'}, {'closed'} or {'revoked'}.
@@ -19,6 +19,7 @@ local run, queue, lane = next_argument(), next_argument(), next_argument()
 local turn, worker, label = tonumber(next_argument()), next_argument(), next_argument()
 local lease, wish, most = tonumber(next_argument()), next_argument(), tonumber(next_argument())
 local batchable, event, closes_gate = next_argument(), next_argument(), next_argument() == '1'
+local heeded_cancel = next_argument() == '1'
 
 local function record_logs()
   local limit, cut_mark = tonumber(next_argument()), next_argument()
@@ -109,6 +110,9 @@ elseif turn < state.turn then
   return {'revoked'} -- From a connection that the lane has given up on, so nobody reads this.
 elseif turn > state.turn + 1 then
   revoke_lane(lane, state) -- A failover dropped some of this lane's turns.
+  return {'revoked'}
+elseif heeded_cancel and turn > state.turn and redis.call('HGET', key.run(run), 'stop') == '0' then
+  revoke_lane(lane, state) -- Redis has lost the cancel, so the work that it cut short is lost too.
   return {'revoked'}
 end
 
