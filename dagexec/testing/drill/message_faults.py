@@ -6,8 +6,11 @@ from collections import Counter
 import msgspec
 
 from dagexec.backend.fleet.app import GATHER, LANE
+from dagexec.graph.tasks import Mode
 from dagexec.testing.drill.plays import MODES, layers
 from dagexec.testing.drill.stage import Stage
+
+_KINDS: set[tuple[str, Mode]] = {(LANE, "waves"), (GATHER, "waves"), (LANE, "eager")}
 
 
 class Meddler:
@@ -44,25 +47,20 @@ def meddle_with_messages(stage: Stage, copies: int, most: int) -> None:
     stage.worker()
     stage.coordinator()
     meddler = Meddler(stage)
-    waves, eager = stage.submit(layers(mode, depth=30, width=1, seconds=0.02) for mode in MODES)
-    eager_runs = [eager]
+    stage.submit(layers(mode, depth=30, width=1, seconds=0.02) for mode in MODES)
     give_up = time.monotonic() + stage.patience
 
-    def has_caught_an_eager_lane() -> bool:
-        return any((LANE, run.id) in meddler.meddled for run in eager_runs)
+    def uncaught() -> set[tuple[str, Mode]]:
+        return _KINDS - {(task, stage.plays[run].mode) for task, run in meddler.meddled}
 
     while time.monotonic() < give_up:
-        if all(run.info().finished for run in [waves, *eager_runs]):
-            if has_caught_an_eager_lane():
+        if all(stage.fleet.store.info(run).finished for run in stage.plays):
+            if not (modes := {mode for _, mode in uncaught()}):
                 break
-            # An eager run may need only one message, and Redis gives it to the worker, which has
-            # waited longest. Of several at once, the worker cannot be first for all.
-            eager_runs += stage.submit(
-                layers("eager", depth=3, width=1, seconds=0.02) for _ in range(4)
-            )
+            # Redis gives a message to whoever has waited longest, so with one run the worker can
+            # get every message of a kind. Of several at once, it cannot be first for all.
+            stage.submit(layers(mode, depth=3, width=1, seconds=0.02) for mode in [*modes] * 4)
         stage.pause(0)
         meddler.meddle(copies, most)
-    missed = {(LANE, waves.id), (GATHER, waves.id)} - meddler.meddled.keys()
-    stage.require(not missed, f"the drill caught no message of these kinds: {missed}")
-    stage.require(has_caught_an_eager_lane(), "the drill caught no lane of an eager run")
+    stage.require(not uncaught(), f"the drill caught no message of these kinds: {uncaught()}")
     stage.finish()
