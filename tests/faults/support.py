@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 from dagexec.testing.drill import tasks
 from dagexec.testing.drill.effects import WORKER_VARIABLE
@@ -48,6 +50,17 @@ def stored_runs(stage, count):
     client = stage.fleet.client
     stage.wait(lambda: len(client.runs()) == count, "runs to be stored")
     return {info.mode: client.get(info.id) for info in client.runs()}
+
+
+@contextmanager
+def forgotten_writes(stage):
+    """When the block ends, Redis is killed and comes back as it was when the block began."""
+    data, backup = stage.folder / "redis", stage.folder / "backup"
+    shutil.copytree(data, backup)
+    yield
+    stage.redis.kill()
+    shutil.copytree(backup, data, dirs_exist_ok=True)
+    stage.redis.start()
 
 
 def said(stage, member, words):

@@ -1,6 +1,5 @@
 """Redis fills up, is emptied or forgets: a pause or a clear error, never silence or a lie."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +10,7 @@ from dagexec.store.records import FORMAT
 from dagexec.testing.drill import tasks
 from dagexec.testing.drill.members import living
 from dagexec.testing.drill.plays import HELD, MODES, Play, around
-from tests.faults.support import exit_status, said, stored_runs, write_workflow
+from tests.faults.support import exit_status, forgotten_writes, said, stored_runs, write_workflow
 
 
 def followed_runs(stage):
@@ -74,17 +73,13 @@ def test_runs_and_those_who_wait_for_them_survive_the_loss_of_the_latest_writes(
         play.add(HELD, tasks.hold, needs=["step-9"])
     runs = stage.submit(plays)
     stage.wait(lambda: all(map(stage.effects, runs)), "tasks to start")
-    data, backup = stage.folder / "redis", stage.folder / "backup"
-    shutil.copytree(data, backup)
 
     with ThreadPoolExecutor() as threads:
-        waits = [threads.submit(run.wait, stage.patience) for run in runs]
-        stage.release("saved")
-        stage.held(runs)
-        stage.pause(0.3)  # For the waiters to read what is about to be lost.
-        stage.redis.kill()
-        shutil.copytree(backup, data, dirs_exist_ok=True)
-        stage.redis.start()
+        with forgotten_writes(stage):
+            waits = [threads.submit(run.wait, stage.patience) for run in runs]
+            stage.release("saved")
+            stage.held(runs)
+            stage.pause(0.3)  # For the waiters to read what is about to be lost.
         stage.release()
 
     for run, wait in zip(runs, waits, strict=True):

@@ -1,11 +1,10 @@
 """A cancel that a lane has heard can be undone: by a retry, or when Redis forgets it."""
 
-import shutil
-
 import pytest
 
 from dagexec.api.retrying import Request, hand_over
 from dagexec.testing.drill.plays import HELD, MODES, around
+from tests.faults.support import forgotten_writes
 
 
 def cancelled_at_work(stage, run):
@@ -54,12 +53,8 @@ def test_a_task_stopped_by_a_cancel_that_redis_forgot_is_done_again(stage, mode)
     stage.coordinator()
     [run] = stage.submit([around(mode, grace="10m")])
     stage.held([run])
-    data, backup = stage.folder / "redis", stage.folder / "backup"
-    shutil.copytree(data, backup)
-    cancelled_at_work(stage, run)
 
-    stage.redis.kill()
-    shutil.copytree(backup, data, dirs_exist_ok=True)
-    stage.redis.start()
+    with forgotten_writes(stage):
+        cancelled_at_work(stage, run)
 
     assert_done_again(stage, run)
