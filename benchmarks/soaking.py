@@ -28,7 +28,7 @@ _MOST_GROWTH = 1.1
 _SLOTS = 2
 _MOST_RUNNERS = _SLOTS + 8
 _MOST_TEMPLATES = 8
-"""As docs/processes.md says."""
+"""As docs/reference/processes.md says."""
 _ENDING = _SLOTS + 1
 """Processes that may be on their way out: one for each slot, and an idle one."""
 

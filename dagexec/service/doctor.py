@@ -236,7 +236,9 @@ def _fleet(store: "RedisStore", facts: Mapping[str, str]) -> Iterator[Finding]:
         yield from _storage(store, membership)
         yield from _notifications(store, membership)
         for mismatch in membership.of_other_formats():
-            yield Finding("format", "warning", mismatch, 'see "Upgrading dagexec" in docs/fleet.md')
+            yield Finding(
+                "format", "warning", mismatch, 'see "Upgrading dagexec" in docs/reference/fleet.md'
+            )
 
 
 def _paused_workflows(store: "RedisStore") -> Iterator[Finding]:

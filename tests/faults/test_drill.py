@@ -17,7 +17,7 @@ from tests.conftest import ROOT
 from tests.faults.support import LEASE, dagexec, exit_status
 from tests.ops.ending import ending
 
-SECURITY = ROOT / "docs/security.md"
+SECURITY = ROOT / "docs/reference/security.md"
 
 
 def other_keys(stage):

@@ -49,5 +49,5 @@ def test_the_one_line_that_the_guide_shows_adds_an_option(tmp_path):
 
 
 def test_the_manual_names_every_key():
-    manual = (ROOT / "docs/workflow-file.md").read_text()
+    manual = (ROOT / "docs/reference/workflow-file.md").read_text()
     assert [key for key in TASK_KEYS | WORKFLOW_KEYS if f"`{key}`" not in manual] == []

@@ -196,5 +196,5 @@ def test_prometheus_finds_every_series_that_a_rule_names_and_alerts(server, trou
 
 def test_the_manual_lists_every_metric(viewer):
     exposed = set(re.findall(r"^# TYPE (\w+)", viewer.get("/metrics").text, re.MULTILINE))
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     assert set(re.findall(r"`(dagexec_\w+)", manual)) == exposed

@@ -1,4 +1,4 @@
-"""Checking a finished run against what its tasks wrote down. docs/guarantees.md has the rules."""
+"""Checking a finished run against what its tasks wrote down, by the documented guarantees."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-# Scales the workers of one queue with KEDA. It is not in the kustomization: see docs/monitoring.md.
+# Scales the workers of one queue with KEDA. It is not in the kustomization: see docs/reference/monitoring.md.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
