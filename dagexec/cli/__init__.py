@@ -6,46 +6,19 @@ import sys
 
 import typer
 
-from dagexec.cli import (
-    approvals,
-    checks,
-    debug,
-    drill,
-    fleet,
-    history,
-    operating,
-    registry,
-    runs,
-    server,
-    setup,
-    steering,
-)
+from dagexec.cli.commands import Commands
 from dagexec.cli.options import Broker
 from dagexec.cli.output import report_error
 from dagexec.errors import DagexecError
 
 app = typer.Typer(
+    cls=Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for commands in (
-    checks,
-    runs,
-    registry,
-    steering,
-    approvals,
-    history,
-    debug,
-    fleet,
-    operating,
-    server,
-    setup,
-    drill,
-):
-    app.add_typer(commands.app)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -68,6 +41,7 @@ def _options(
 
 def main() -> None:
     """Run the command line, and turn errors into exit statuses."""
+    gc.set_threshold(10_000)  # Importing makes many objects and hardly any garbage.
     if os.getpid() == 1:
         from dagexec.cli.init_process import continue_in_a_child
 

@@ -2,13 +2,11 @@
 
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, RunId
 from dagexec.cli.output import say
-
-app = Typer()
 
 Task = Annotated[
     str | None, Argument(metavar="[TASK]", help="It may be left out if only one task waits.")
@@ -16,13 +14,11 @@ Task = Annotated[
 Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Keep this with the answer.")]
 
 
-@app.command()
 def approve(run: RunId, task: Task = None, note: Note = None, broker: Broker = None) -> None:
     """Let a task that waits for approval succeed."""
     _answer(run, task, note, approves=True)
 
 
-@app.command()
 def reject(run: RunId, task: Task = None, note: Note = None, broker: Broker = None) -> None:
     """Fail a task that waits for approval."""
     _answer(run, task, note, approves=False)

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option, Typer
+from typer import Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, File, Json, Only, Params
@@ -13,10 +13,7 @@ from dagexec.errors import Fault
 if TYPE_CHECKING:
     from dagexec.model.graph import Graph
 
-app = Typer()
 
-
-@app.command()
 def check(file: File, params: Params = None, broker: Broker = None, as_json: Json = False) -> None:
     """Validate a workflow, and report every fault."""
     from dagexec.cli.diagrams import param_lines
@@ -39,7 +36,6 @@ def check(file: File, params: Params = None, broker: Broker = None, as_json: Jso
         _show_operation(graph)
 
 
-@app.command()
 def plan(
     file: File,
     form: Annotated[
@@ -73,7 +69,6 @@ def plan(
             show(f"on a fleet it ships {graph.code.folder}: {graph.code.size:,} bytes, compressed")
 
 
-@app.command()
 def schema() -> None:
     """Print a JSON Schema of workflow files, for editors."""
     from dagexec.authoring.schema import json_schema

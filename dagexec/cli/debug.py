@@ -2,17 +2,14 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Folder, RunId
 from dagexec.cli.output import plural, say, show, some
 from dagexec.model.durations import format_duration
 
-app = Typer()
 
-
-@app.command()
 def debug(
     click_context: Context,
     run: RunId,

@@ -5,17 +5,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json
 from dagexec.cli.output import plural, print_json, say
 from dagexec.errors import UsageError
 
-app = Typer()
 
-
-@app.command()
 def drill(
     only: Annotated[
         list[str] | None,

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from typing import Annotated, Any, Literal
 
-from typer import Option, Typer
+from typer import Option
 
 from dagexec import settings
 from dagexec.cli import options
@@ -15,10 +15,7 @@ from dagexec.errors import UsageError
 from dagexec.model.resources import SLOTS, format_amount, parse_amounts
 from dagexec.model.sizes import parse_size
 
-app = Typer()
 
-
-@app.command()
 def worker(
     slots: Annotated[
         int | None,
@@ -99,7 +96,6 @@ def worker(
     Worker(store, chosen).serve()
 
 
-@app.command()
 def coordinator(log_format: LogFormat = None, broker: Broker = None) -> None:
     """Drive submitted runs, and adopt orphaned ones. Run several for failover."""
     store = options.run_service().fleet("a coordinator")
@@ -110,7 +106,6 @@ def coordinator(log_format: LogFormat = None, broker: Broker = None) -> None:
     FleetBackend(store).serve()
 
 
-@app.command()
 def workers(broker: Broker = None, as_json: Json = False) -> None:
     """List a fleet's workers and coordinators."""
     report = options.service().workers()
@@ -136,7 +131,6 @@ def workers(broker: Broker = None, as_json: Json = False) -> None:
         say(note)
 
 
-@app.command()
 def locks(broker: Broker = None, as_json: Json = False) -> None:
     """List who holds locks and pools, and who waits for them."""
     requests = options.service().locks()

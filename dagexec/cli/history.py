@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from dagexec.cli import options, selecting
 from dagexec.cli.options import Broker, Json, RunId, TaskId
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from dagexec.service.protocol import Service
     from dagexec.service.run_handle import Run
 
-app = Typer()
 
 Status = Literal[
     "pending",
@@ -32,7 +31,6 @@ _RUNS_SHOWN = 50
 All = Annotated[bool, Option("--all", help="List every task of the run, and fold none.")]
 
 
-@app.command()
 def status(
     run: Annotated[
         str | None,
@@ -79,7 +77,6 @@ def status(
         say("no runs")
 
 
-@app.command()
 def logs(
     run: RunId,
     task: TaskId = None,
@@ -108,7 +105,6 @@ def logs(
             write(data)
 
 
-@app.command()
 def get(
     run: RunId,
     task: Annotated[str, Argument(metavar="TASK", help="A task, or task.field.")],
@@ -137,7 +133,6 @@ def get(
             say("to fetch the data, add -o PATH")
 
 
-@app.command()
 def why(
     run: RunId,
     task: TaskId = None,

@@ -3,15 +3,13 @@
 from shlex import quote
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json
 from dagexec.cli.output import local_time, plural, print_json, say
 from dagexec.errors import UsageError
 from dagexec.model.schedules import describe_paused
-
-app = Typer()
 
 Queue = Annotated[str | None, Option("-Q", "--queue", metavar="QUEUE", help="The queue.")]
 Workflow = Annotated[
@@ -20,7 +18,6 @@ Workflow = Annotated[
 ]
 
 
-@app.command()
 def pause(
     queue: Queue = None, workflow: Workflow = None, broker: Broker = None, as_json: Json = False
 ) -> None:
@@ -46,7 +43,6 @@ def pause(
         print_json(state)
 
 
-@app.command()
 def resume(
     queue: Queue = None, workflow: Workflow = None, broker: Broker = None, as_json: Json = False
 ) -> None:
@@ -67,7 +63,6 @@ def resume(
         print_json(state)
 
 
-@app.command()
 def drain(
     worker: Annotated[
         str, Argument(metavar="WORKER", help="As `workers` names it, or a host for all of its own.")

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 from dagexec.cli import options, runs
 from dagexec.cli.options import Broker, File, Json, Params, Ship
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from dagexec.model.schedules import Backfill
     from dagexec.service.protocol import Service
 
-app = Typer()
 
 _HELP = "A registered workflow's name."
 _WAIT_SECONDS = 0.25
@@ -24,7 +23,6 @@ _MISSED_SHOWN = 10
 Name = Annotated[str, Argument(metavar="NAME", callback=options.run_id, help=_HELP)]
 
 
-@app.command()
 def register(
     file: File,
     params: Annotated[
@@ -54,7 +52,6 @@ def register(
         show(schedules.describe_registered(done))
 
 
-@app.command()
 def unregister(name: Name, broker: Broker = None, as_json: Json = False) -> None:
     """Remove a registered workflow, with its schedule. Runs that are under way go on."""
     options.service().workflows.unregister(name)
@@ -63,7 +60,6 @@ def unregister(name: Name, broker: Broker = None, as_json: Json = False) -> None
         print_json({"workflow": name, "unregistered": True})
 
 
-@app.command()
 def workflows(
     name: Annotated[
         str | None, Argument(metavar="[NAME]", callback=options.run_id, help="Only this, in full.")
@@ -89,7 +85,6 @@ def workflows(
         show(schedules.describe_workflow(info, missed))
 
 
-@app.command()
 def start(
     name: Name,
     params: Params = None,
@@ -115,7 +110,6 @@ def start(
     runs.print_id(run.id, as_json)
 
 
-@app.command()
 def backfill(
     name: Name,
     first: Annotated[

@@ -9,7 +9,7 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import (
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from dagexec.service.results import RunResult
     from dagexec.service.run_handle import Run
 
-app = Typer()
 
 _EXIT_STATUS = {"succeeded": 0, "cancelled": 130}
 
@@ -45,7 +44,6 @@ Supersede = Annotated[
 ]
 
 
-@app.command()
 def run(
     file: File,
     mode: ModeChoice = None,
@@ -81,7 +79,6 @@ def run(
     coordinate(service, partial(service.run_to_end, graph), as_json)
 
 
-@app.command()
 def submit(
     file: File,
     mode: ModeChoice = None,
@@ -124,7 +121,6 @@ def submit(
     print_id(submitted.id, as_json)
 
 
-@app.command()
 def wait(run: RunId, broker: Broker = None, as_json: Json = False) -> None:
     """Follow a run to its end, and exit as `run` would. Stopping this cancels nothing."""
     from dagexec.records.codec import describe_expired

@@ -3,18 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from dagexec.cli.options import Broker, LogFormat
 from dagexec.cli.output import log_as_a_service
 from dagexec.errors import UsageError
 
-app = Typer()
-
 _EXTRA = ("fastapi", "prometheus_client", "starlette", "uvicorn")
 
 
-@app.command()
 def server(
     port: Annotated[
         int, Option(metavar="P", min=0, max=65535, help="The port; 0 takes a free one.")

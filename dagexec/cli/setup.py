@@ -4,16 +4,13 @@ import os
 import shlex
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json
 from dagexec.cli.output import print_json, say, tame
 
-app = Typer()
 
-
-@app.command()
 def dev(
     imports: Annotated[
         list[str] | None,
@@ -56,7 +53,6 @@ def dev(
         fleet.wait()
 
 
-@app.command()
 def doctor(broker: Broker = None, as_json: Json = False) -> None:
     """Check Redis and the fleet, and say how to fix what is wrong."""
     findings = options.service().doctor()

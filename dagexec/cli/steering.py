@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option
 
 from dagexec.cli import options, selecting
 from dagexec.cli.options import Broker, Folder, Jobs, Json, NoCache
@@ -21,10 +21,7 @@ if TYPE_CHECKING:
     from dagexec.records.codec import RunInfo
     from dagexec.service.protocol import Service
 
-app = Typer()
 
-
-@app.command()
 def retry(
     run: OptionalRun = None,
     start_from: Annotated[
@@ -121,7 +118,6 @@ def retry(
         coordinate(service, partial(service.retry_to_end, run, request, new_code(run)), as_json)
 
 
-@app.command()
 def cancel(
     run: OptionalRun = None,
     force: Annotated[bool, Option("--force", help="Stop its cleanups too.")] = False,
@@ -167,7 +163,6 @@ def cancel(
         print_json({"run": handle.id, "status": handle.status()})
 
 
-@app.command()
 def delete(
     run: OptionalRun = None,
     force: Annotated[
