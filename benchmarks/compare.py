@@ -38,6 +38,7 @@ class Row(NamedTuple):
     target: float
     mode: str = "eager"
     is_batched: bool = True
+    takes_values: bool = False
 
 
 _FLEET, _THREADS = "dagexec fleet", "dagexec threads"
@@ -47,6 +48,7 @@ _COMMANDS = Work(wide, 2_000, is_commands=True)
 
 ROWS = {
     **{f"eager-{name}": Row(work, _FLEET, RAY_AND_DASK, 20) for name, work in _LARGE.items()},
+    "eager-values": Row(_LARGE["layered"], _FLEET, RAY_AND_DASK, 20, takes_values=True),
     "eager-chain": Row(Work(chain, 1_000), _FLEET, RAY_AND_DASK, 5),
     "eager-diamond": Row(Work(diamond, 4), _FLEET, RAY_AND_DASK, 1),
     "unbatched-wide": Row(_LARGE["wide"], _FLEET, RAY_AND_DASK, 5, is_batched=False),
@@ -112,7 +114,9 @@ def _entrants(
     entrants = {}
     for name, row in rows.items():
         options = {} if row.is_batched else {"on_worker_lost": "fail"}
-        job = Job(name, shape, row.mode, options, row.work.is_commands)
+        job = Job(
+            name, shape, row.mode, options, row.work.is_commands, takes_values=row.takes_values
+        )
         entrants[name] = hosts[row.engine], job
         entrants |= {peer: (hosts[peer], job) for peer in row.peers if peer in hosts}
     return entrants

@@ -24,6 +24,8 @@ class Job:
     """dagexec's task options, for every task."""
     is_commands: bool = False
     sleeps: list[float] | None = None
+    takes_values: bool = False
+    """Each task is given its parents' values, as it always is on Ray and Dask."""
 
     def workflow(self, concurrency: int | None = None, call: Callable = tasks.noop) -> Workflow:
         flow = Workflow(self.name, mode=self.mode, concurrency=concurrency, defaults=self.options)
@@ -34,6 +36,8 @@ class Job:
                 flow.add(ids[task], run=COMMAND, needs=needs)
             elif self.sleeps:
                 flow.add(ids[task], tasks.sleep, args={"seconds": self.sleeps[task]}, needs=needs)
+            elif self.takes_values and needs:
+                flow.add(ids[task], tasks.noop_of, inputs={"parents": needs})
             else:
                 flow.add(ids[task], call, needs=needs)
         return flow

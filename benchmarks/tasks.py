@@ -10,6 +10,10 @@ def noop() -> int:
     return 1
 
 
+def noop_of(parents: list[int]) -> int:
+    return 1
+
+
 def noop_after(*_parents: object) -> int:
     """For peers, which can only say that one task follows another by passing it a value."""
     return 1
