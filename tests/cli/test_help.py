@@ -13,7 +13,7 @@ def test_help_lists_documented_commands_under_what_people_do():
     assert re.search(r"^Write a workflow:\n  check  +Validate", shown, re.M)
     assert re.search(r"^Start a fleet:\n(  .*\n)*  worker  +Run tasks", shown, re.M)
     listed = re.findall(r"^  ([a-z]+)  ", shown, re.M)
-    manual = (ROOT / "docs/command-line.md").read_text()
+    manual = (ROOT / "docs/reference/command-line.md").read_text()
     assert len(listed) > 30
     assert [name for name in listed if not re.search(rf"`{name}[ `]", manual)] == []
 
