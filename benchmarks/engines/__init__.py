@@ -7,7 +7,7 @@ checks the values and returns the seconds taken.
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -51,6 +51,15 @@ def ready(names: Iterable[str]) -> list[str]:
     for name in wanted:
         if name not in found:
             print(f"{name} is not installed, and is left out", file=sys.stderr)
+    return found
+
+
+def installed_peers(packages: Mapping[str, str]) -> list[str]:
+    """Those whose packages are installed. With any, this program starts again without a network."""
+    if found := [name for name, package in packages.items() if find_spec(package)]:
+        keep_to_loopback()
+    for name in packages.keys() - set(found):
+        print(f"{name} is not installed, and is left out", file=sys.stderr)
     return found
 
 

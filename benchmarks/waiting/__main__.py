@@ -12,9 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 
-from benchmarks.engines import keep_to_loopback
+from benchmarks.engines import installed_peers
 from benchmarks.figures import Figure, Sheet, add_row_options, chosen_rows, new_parser, scaled
 from benchmarks.job import require
 from benchmarks.rig import ROOT, clean_up_on_sigterm, rig
@@ -86,15 +85,6 @@ def _time_peer(workers, setting: tuple[int, int], size: int) -> float:
         return run(size)
 
 
-def _installed_peers() -> list[str]:
-    """If there are any, this program starts again with no network but loopback."""
-    if found := [name for name, (_, package) in PEERS.items() if find_spec(package)]:
-        keep_to_loopback()
-    for name in PEERS.keys() - set(found):
-        print(f"{name} is not installed, and is left out", file=sys.stderr)
-    return found
-
-
 ROWS = {"waits": waits, "urls": urls}
 
 
@@ -104,7 +94,8 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     options = parser.parse_args()
     rows = chosen_rows(options.rows)
-    peers = [] if options.alone or "waits" not in rows else _installed_peers()
+    packages = {name: package for name, (_, package) in PEERS.items()}
+    peers = [] if options.alone or "waits" not in rows else installed_peers(packages)
     clean_up_on_sigterm()
     sheet = Sheet(options.json)
     for row in rows:

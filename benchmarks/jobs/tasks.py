@@ -1,0 +1,5 @@
+"""The function that dagexec and Dramatiq run."""
+
+
+def echo(item: int) -> int:
+    return item
