@@ -39,9 +39,21 @@ def _options(
     """Run graphs of dependent tasks, on this machine or on a Celery and Redis fleet."""
 
 
+def _put_off_the_first_collection() -> None:
+    """Spare the imports the cycle collector: they make many objects and hardly any garbage."""
+    usual = gc.get_threshold()
+
+    def restore(*_: object) -> None:
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(restore)
+
+    gc.callbacks.append(restore)
+    gc.set_threshold(150_000)
+
+
 def main() -> None:
     """Run the command line, and turn errors into exit statuses."""
-    gc.set_threshold(10_000)  # Importing makes many objects and hardly any garbage.
+    _put_off_the_first_collection()
     if os.getpid() == 1:
         from dagexec.cli.init_process import continue_in_a_child
 

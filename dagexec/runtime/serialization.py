@@ -2,29 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
 from dagexec.errors import Fault
-from dagexec.model.fields import select
-from dagexec.model.refs import NESTED, Held, Ref, map_parts
-from dagexec.model.specs import Pools, Settings, SubWorkflow, Task, TaskSpec
+from dagexec.model.refs import Held, Ref
+from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from dagexec.runtime import values
 from dagexec.runtime.data import writing
 from dagexec.runtime.data.writing import pack_argument
 from dagexec.runtime.functions import name_of
-from dagexec.runtime.queries import RunQueries
-from dagexec.runtime.scope import fields_to_select, visible_part
 from dagexec.runtime.signatures import signature_of
-from dagexec.runtime.task_view import TaskView
-from dagexec.scheduler.assignments import Assignment
-from dagexec.scheduler.scopes import Binding
-from dagexec.storage.objects import RunObjects
 
-_Pack: TypeAlias = Callable[[Any, Any], bytes | None]
+Pack: TypeAlias = Callable[[Any, Any], bytes | None]
 _Encoded: TypeAlias = dict[tuple[int, Any, bool, bool], bytes]
 """The JSON of large objects, which many tasks may be given."""
 _WORTH_SHARING = 1024
@@ -51,70 +43,12 @@ def serialize_tasks(tasks: list[Task], faults: list[Fault]) -> list[Task]:
     return serialized
 
 
-def serialize_assignment(assignment: Assignment, objects: RunObjects) -> Assignment:
-    """Return an assignment of a run in process in a form that can be sent, or raise ValueError."""
-    call = assignment.spec.call
-    signature = signature_of(call) if callable(call) else None
-    annotations = signature.parameters if signature else {}
-    store = partial(writing.pack, objects=objects)
-
-    def serialized(name: str, ref: Ref, pack: _Pack, fields: list[str | None] | None = None) -> Ref:
-        try:
-            if fields:  # The rest of its source's value need not be able to travel.
-                ref = select(ref, fields, objects)
-            return _serialized_ref(ref, annotations.get(name, Any), pack)
-        except ValueError as error:
-            raise ValueError(f"{name!r} cannot be sent to its process: {error}") from None
-
-    def sent(name: str, binding: Binding) -> Binding:
-        pack = store if binding.given_as == "input" else pack_argument
-        ref = serialized(name, binding.ref, pack, binding.fields)
-        return replace(binding, ref=ref, fields=None)
-
-    return replace(
-        assignment,
-        spec=replace(assignment.spec, call=name_of(call) if callable(call) else call, fields={}),
-        args=assignment.args
-        and {name: serialized(name, ref, pack_argument) for name, ref in assignment.args.items()},
-        inputs=assignment.inputs
-        and {
-            name: serialized(name, ref, store, fields_to_select(assignment, name))
-            for name, ref in assignment.inputs.items()
-        },
-        scope=assignment.scope
-        and {name: sent(name, it) for name, it in visible_part(assignment, signature).items()},
-    )
-
-
-class SerializingQueries:
-    """Answers about a run in process, for a task of it that has a process of its own."""
-
-    def __init__(self, queries: RunQueries, objects: RunObjects) -> None:
-        self._queries, self._pack = queries, partial(writing.pack, objects=objects)
-
-    def values(self, keys: list[str]) -> list[bytes]:
-        return self._queries.values(keys)
-
-    def ancestor(self, task: int, name: str) -> TaskView:
-        facts = self._queries.ancestor(task, name)
-        try:
-            return _serialized_report(facts, self._pack)
-        except ValueError as error:
-            raise LookupError(f"the value of {name!r} cannot be sent here: {error}") from None
-
-    def failures(self, task: int) -> list[TaskView]:
-        return [_serialized_report(facts, self._pack) for facts in self._queries.failures(task)]
-
-    def defaults(self, task: int) -> tuple[TaskSpec, Pools]:
-        return self._queries.defaults(task)
-
-
 def serialize_params(settings: Settings, faults: list[Fault]) -> Settings:
     """Return settings whose params are plain JSON data."""
     params = {}
     for name, value in settings.params.items():
         try:
-            data = _packed(value, Any, values.encode) or b"null"
+            data = pack_plainly(value, Any, values.encode) or b"null"
             values.check_size(len(data))
             params[name] = values.as_object(data)
             msgspec.msgpack.encode(params[name])
@@ -158,8 +92,8 @@ def _copy(value: Any) -> Any:
     return type(value)(map(_copy, value)) if type(value) in (list, set, tuple) else value
 
 
-def _packed(value: Any, annotation: Any, pack: _Pack) -> bytes | None:
-    """For a reader that expects JSON data, so the value's own type may guide the conversion."""
+def pack_plainly(value: Any, annotation: Any, pack: Pack) -> bytes | None:
+    """Pack a value for a reader of JSON data. With no annotation, its own type may guide that."""
     if annotation is not Any:
         return pack(value, annotation)
     with suppress(ValueError):
@@ -168,28 +102,6 @@ def _packed(value: Any, annotation: Any, pack: _Pack) -> bytes | None:
         return pack(value, values.type_of(value))
     except RecursionError:
         return pack(value, Any)
-
-
-def _serialized_ref(ref: Ref, annotation: Any, pack: _Pack) -> Ref:
-    if type(ref) in NESTED:
-        return map_parts(lambda each: _serialized_ref(each, Any, pack), ref)
-    if not isinstance(ref, Held):
-        return ref
-    packed = _packed(ref.value, annotation, pack)
-    return writing.with_classes(ref.value, packed) if annotation is Any else packed
-
-
-def _serialized_report(facts: TaskView, pack: _Pack) -> TaskView:
-    """An item or a function that cannot be sent is left out; only the value must be there."""
-    call, item = facts.call, None
-    returns = signature_of(call).returns if callable(call) else Any
-    with suppress(ValueError):
-        item = _serialized_ref(facts.item, Any, pack)
-    try:
-        call = name_of(call) if callable(call) else call
-    except ValueError:
-        call = None
-    return replace(facts, value=_serialized_ref(facts.value, returns, pack), item=item, call=call)
 
 
 def _serialized_body(task_id: str, body: SubWorkflow, faults: list[Fault]) -> SubWorkflow:
@@ -221,7 +133,7 @@ def _encoder(task: Task, faults: list[Fault], large: _Encoded) -> Callable[[str,
             data = (
                 pack_argument(value, annotation)
                 if callable(call)
-                else _packed(value, Any, pack_argument)
+                else pack_plainly(value, Any, pack_argument)
             )
         except ValueError as error:
             key = ("args", name) if name in (task.args or ()) else ("for_each",)

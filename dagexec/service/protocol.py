@@ -13,7 +13,6 @@ from contextlib import AbstractContextManager
 from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
-from dagexec.authoring.builder import GraphBuilder
 from dagexec.engine.backend import Conditions
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Event, Hooks
@@ -28,14 +27,15 @@ from dagexec.records.workflows import Started
 from dagexec.service.approvals import Answer
 from dagexec.service.asking import Ask, Reply, asking
 from dagexec.service.incidents import DrainingWorker, QueueState
-from dagexec.service.preparation import Choices
 from dagexec.service.results import RunResult
 from dagexec.service.retrying import RetryPreview, RetryRequest
 from dagexec.service.run_handle import Run
 from dagexec.service.superseding import require_run_locks
 
 if TYPE_CHECKING:
+    from dagexec.authoring.builder import GraphBuilder
     from dagexec.service.doctor import Finding
+    from dagexec.service.preparation import Choices
     from dagexec.service.workflow_protocol import Workflows
 
 log = logging.getLogger("dagexec")
@@ -52,7 +52,7 @@ class Service(ABC):
     """The longest pause of one who follows a run."""
     _has_warned = False
 
-    def prepare(self, builder: GraphBuilder, choices: Choices) -> Graph:
+    def prepare(self, builder: "GraphBuilder", choices: "Choices") -> Graph:
         """Check a workflow, and return its graph for where these runs take place."""
         prepare = choices.for_fleet if self.store.is_fleet else choices.for_this_machine
         return prepare(builder)

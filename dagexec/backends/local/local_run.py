@@ -18,6 +18,7 @@ from dagexec.backends.local.ownership import RunOwnership
 from dagexec.backends.local.ready_queue import ReadyQueue
 from dagexec.backends.local.recorder import Recorder
 from dagexec.backends.local.resources import LocalResources
+from dagexec.backends.local.serialization import SerializingQueries
 from dagexec.backends.local.slot import LocalSlot
 from dagexec.backends.local.thread_watch import ThreadWatch
 from dagexec.backends.local.threads import ThreadSlot
@@ -33,7 +34,6 @@ from dagexec.records.cache import CacheStore, ScopedCache
 from dagexec.records.report import Report
 from dagexec.runtime.host import RunContext
 from dagexec.runtime.queries import RunQueries, StateQueries
-from dagexec.runtime.serialization import SerializingQueries
 from dagexec.scheduler.assignments import Assignment
 from dagexec.scheduler.state import RunState
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from dagexec.backends.local.serialization import serialize_assignment
 from dagexec.backends.local.threads import ThreadSlot
 from dagexec.engine.batching import BatchSizer
 from dagexec.engine.source import TaskSource
@@ -13,7 +14,7 @@ from dagexec.model.resources import GPU
 from dagexec.records.report import Report
 from dagexec.runtime.host import RunContext
 from dagexec.runtime.problems import Problem, describe
-from dagexec.runtime.serialization import serialize_assignment, serialize_params
+from dagexec.runtime.serialization import serialize_params
 from dagexec.scheduler.assignments import Assignment
 from dagexec.scheduler.capacity import Share
 
