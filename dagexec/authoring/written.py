@@ -1,6 +1,6 @@
 """A workflow's tasks and settings, checked one by one but not yet against each other."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -31,7 +31,8 @@ from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Fills, Handle, Settings, SubWorkflow, Task, TaskSpec
 from dagexec.model.templates import sole_key
 
-_PLAIN_KEYS = frozenset({"needs", "args"})
+_PLAIN_KEYS = frozenset({"needs", "args", "inputs"})
+_LISTS = (list, tuple)
 _ID_TYPES = frozenset({str, Handle})
 _NO_DEFAULTS = TaskSpec()
 
@@ -81,27 +82,40 @@ class WrittenWorkflow:
 
     def add_from_python(self, task_id: str, call: object, keys: dict[str, Any]) -> None:
         """Add a task, by a short cut if it is a function with no options, as in large graphs."""
-        spec = self._specs.get(id(call))
-        if spec is None and is_function(call) and keys.keys() <= _PLAIN_KEYS:
-            spec = self._spec({"call": call}, {}, task_id, as_typed=False)
-        needs, args = keys.get("needs", ()), keys.get("args")
-        if (
-            spec is not None
-            and keys.keys() <= _PLAIN_KEYS
-            and type(task_id) is str
+        task = self._plain_task(task_id, call, keys) if keys.keys() <= _PLAIN_KEYS else None
+        if task is None:
+            self.add(task_id, {"call": call, **keys})
+        else:
+            self.tasks.append(task)
+
+    def _plain_task(self, task_id: str, call: object, keys: dict[str, Any]) -> Task | None:
+        """Return what `add` would make of a task, or None unless it plainly has no fault."""
+        needs, args, inputs = keys.get("needs", ()), keys.get("args"), keys.get("inputs")
+        if not (
+            type(task_id) is str
             and task_id.isprintable()
             and task_id.strip()
             and len(task_id) <= limits.NAME_LENGTH
-            and type(needs) in (list, tuple)
-            and _ID_TYPES.issuperset(map(type, needs))
+            and type(needs) in _LISTS
+            and (not needs or _ID_TYPES.issuperset(map(type, needs)))
             and (len(needs) < 2 or len(set(needs)) == len(needs))
-            and (args is None or (type(args) is dict and all(type(it) is str for it in args)))
-            and not (args and any(map(self._templates.is_template, args.values())))
         ):
-            held = {name: Held(value) for name, value in args.items()} if args else None
-            self.tasks.append(Task(task_id, spec, tuple(needs), held))
-        else:
-            self.add(task_id, {"call": call, **keys})
+            return None
+        if args is not None:
+            if type(args) is not dict or not all(type(name) is str for name in args):
+                return None
+            if any(map(self._templates.is_template, args.values())):
+                return None
+            args = {name: Held(value) for name, value in args.items()} or None
+        if inputs is not None:
+            if needs or not (found := _plain_inputs(inputs, args)):
+                return None
+            inputs, needs = found
+        if (spec := self._specs.get(id(call))) is None:
+            if not is_function(call):
+                return None
+            spec = self._spec({"call": call}, {}, task_id, as_typed=False)
+        return Task(task_id, spec, tuple(needs), args, inputs)
 
     def add(
         self, task_id: str, keys: Mapping[str, Any], as_json: Callable[[Any], bytes] | None = None
@@ -275,6 +289,26 @@ def within(task_id: str, faults: list[Fault]) -> list[Fault]:
 def source_key(source: object) -> object:
     """Return what is equal for tasks that name the same sub-workflow."""
     return source if isinstance(source, str) else id(source)
+
+
+def _plain_inputs(
+    inputs: Any, args: Mapping[str, Ref] | None
+) -> tuple[dict[str, str | list[str]], Iterable[str]] | None:
+    """Return inputs as a task has them, and their sources; or None unless each is a whole task."""
+    own: dict[str, str | list[str]] = {}
+    sources: list[str] = []
+    for name, given in inputs.items() if type(inputs) is dict else ():
+        if type(name) is not str or (args and name in args):
+            return None
+        if type(given) in _ID_TYPES:
+            own[name] = source = str(given)
+            sources.append(source)
+        elif type(given) in _LISTS and _ID_TYPES.issuperset(map(type, given)):
+            own[name] = listed = list(map(str, given))
+            sources += listed
+        else:
+            return None
+    return (own, dict.fromkeys(sources)) if own and "." not in "".join(sources) else None
 
 
 def _with_body(

@@ -125,15 +125,15 @@ def _bind(
             unwanted = assignment.is_item and spec.fills.item and not signature.takes_any_name
             if unwanted and spec.item_name not in annotations:
                 assignment = _without(assignment, spec.item_name)
-        for name, ref in (assignment.args or {}).items():
+        for name, ref in assignment.args.items() if assignment.args else ():
             if name not in arguments:
                 annotation = annotations.get(name, Any)
                 arguments[name] = read_argument(ref, annotation, host, as_typed=spec.as_typed)
-        for name, ref in (assignment.inputs or {}).items():
-            source = (assignment.sources or {}).get(name)
-            selected = fields_to_select(assignment, name)
+        for name, ref in assignment.inputs.items() if assignment.inputs else ():
+            source = assignment.sources.get(name) if assignment.sources else None
+            selected = fields_to_select(assignment, name) if spec.fields else None
             arguments[name] = read_input(ref, annotations.get(name, Any), host, source, selected)
-        for name, binding in (assignment.scope or {}).items():
+        for name, binding in assignment.scope.items() if assignment.scope else ():
             if name in annotations and name not in arguments and name not in signature.contexts:
                 arguments[name] = read_binding(binding, annotations[name], host)
         params = settings.params

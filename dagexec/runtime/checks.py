@@ -1,6 +1,7 @@
 """Faults that show once a graph's functions are imported: signatures, and types that cannot fit."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import cycle
 from types import NoneType
 from typing import Any, get_args, get_origin
@@ -54,16 +55,17 @@ def function_faults(
 def _argument_faults(level: Level, signatures: dict[int, Signature | None]) -> list[Fault]:
     faults: list[Fault] = []
     checker = _Checker(level, signatures)
-    alike: set[int] = set()
+    checked: set[object] = set()
     for task in level.graph.tasks:
         is_given_nothing = not (task.args or task.inputs) and task.for_each is None
-        if is_given_nothing and id(task.spec) in alike:
+        likeness = id(task.spec) if is_given_nothing else checker.likeness(task)
+        if likeness in checked:
             continue
-        if is_given_nothing:
-            alike.add(id(task.spec))
-        signature = signatures[id(task.spec)]
+        signature, known = signatures[id(task.spec)], len(faults)
         if signature and (signature.parameters or signature.required or not is_given_nothing):
             faults += checker.faults(task, signature)
+        if is_given_nothing or len(faults) == known:
+            checked.add(likeness)
     return faults
 
 
@@ -107,6 +109,23 @@ class _Checker:
     def __init__(self, level: Level, signatures: dict[int, Signature | None]) -> None:
         self._graph, self._sees_item = level.graph, level.sees_item
         self._signatures = signatures
+
+    def likeness(self, task: Task) -> object:
+        """Return a key that two tasks share only if the arguments of both fit, or of neither."""
+        if task.for_each is not None or (task.args and task.spec.as_typed):
+            return object()  # Each of its literals is checked.
+        key: list[object] = [id(task.spec)]
+        for name, literal in task.args.items() if task.args else ():
+            key += name, type(literal) is Held and type(literal.value) is Handle
+        for name, source in task.inputs.items() if task.inputs else ():
+            kind = self._kinds.get
+            key += name, kind(source) if isinstance(source, str) else tuple(map(kind, source))
+        return tuple(key)
+
+    @cached_property
+    def _kinds(self) -> dict[str, int]:
+        """By id, a number that tasks share only if their values have the same type."""
+        return {it.id: 2 * id(it.spec) + (it.for_each is None) for it in self._graph.tasks}
 
     def faults(self, task: Task, signature: Signature) -> Iterator[Fault]:
         """Yield each way in which a task's arguments do not fit its function."""
@@ -154,9 +173,12 @@ class _Checker:
             fields = task.spec.fields.get(name) or [None]
             if isinstance(source, str):
                 return _conflict(source, self._value_type(source, fields[0]), annotation)
+            unlike: dict[object, tuple[str, str | None]] = {}
+            for each, field in zip(source, cycle(fields)):
+                unlike.setdefault((self._kinds.get(each), field), (each, field))
             conflicts = (
                 _conflict(it, list[self._value_type(it, field)], annotation)  # type: ignore[misc]
-                for it, field in zip(source, cycle(fields))
+                for it, field in unlike.values()
             )
             return next(filter(None, conflicts), None)
         if name in (task.args or ()):

@@ -54,9 +54,9 @@ def view_of(state: RunState, node: Node, *, with_value: bool = True) -> TaskView
     if members and members.started and members.finished:
         started = min(started or members.started, members.started)
         finished = max(finished or members.finished, members.finished)
-    is_settled, has_succeeded = phase in FINAL, phase == "succeeded"
-    return TaskView(
-        node.task.id,
+    task, is_settled, has_succeeded = node.task, phase in FINAL, phase == "succeeded"
+    view = TaskView(
+        task.id,
         phase if is_settled else node.status,  # type: ignore[arg-type]
         node.attempts,
         node.wave,
@@ -69,17 +69,19 @@ def view_of(state: RunState, node: Node, *, with_value: bool = True) -> TaskView
         state.value(node) if has_succeeded and with_value else None,
         node.is_item,
         item_of(state, node) if node.is_item else None,
-        call_of(state, node.task.spec) if node.task.spec.workflow else node.task.spec.call,
-        code=(claim and claim.code) or None,
-        progress=claim.progress if claim and phase == "running" else None,
-        skip_reason=node.skip_reason,
-        cached=has_succeeded
-        and (node.is_cached or _has_only_cached_items(state, node, with_value)),
+        call_of(state, task.spec) if task.spec.workflow else task.spec.call,
+        (claim and claim.code) or None,
+        claim.progress if claim and phase == "running" else None,
+        False,
+        node.skip_reason,
     )
+    if has_succeeded and task.spec.cache:
+        view.cached = node.is_cached or _has_only_cached_items(state, node, with_value)
+    return view
 
 
 def _has_only_cached_items(state: RunState, node: Node, may_load: bool) -> bool:
-    if not (node.expansion and node.task.spec.cache and node.task.for_each is not None):
+    if not (node.expansion and node.task.for_each is not None):
         return False
     items = node.expansion.members
     if len(items) > _LOADED_ITEMS and not may_load:  # Only a run that is all cached shows it then.
