@@ -13,7 +13,14 @@ from dagexec.service.preparation import Choices
 from dagexec.testing.fleet import LocalFleet
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
+PAGES = sorted(
+    [
+        *ROOT.glob("*.md"),
+        *ROOT.glob("docs/*.md"),
+        *ROOT.glob("docs/reference/*.md"),
+        *ROOT.glob("examples/**/*.md"),
+    ]
+)
 
 
 def examples(language):

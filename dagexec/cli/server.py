@@ -8,6 +8,7 @@ from typer import Option
 from dagexec.cli.options import Broker, LogFormat
 from dagexec.cli.output import log_as_a_service
 from dagexec.errors import UsageError
+from dagexec.extras import install_command
 
 _EXTRA = ("fastapi", "prometheus_client", "starlette", "uvicorn")
 
@@ -34,9 +35,8 @@ def server(
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _EXTRA:
             raise
-        raise UsageError(
-            f"the server needs {error.name}; install it with: pip install 'dagexec[server]'"
-        ) from None
+        advice = install_command("server")
+        raise UsageError(f"the server needs {error.name}; run: {advice}") from None
     from dagexec.service.runs import RunService
 
     log_as_a_service(log_format)

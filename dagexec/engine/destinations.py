@@ -17,6 +17,7 @@ from urllib.parse import quote, urlencode
 from dagexec import settings
 from dagexec.engine.threads import in_background
 from dagexec.errors import DagexecError
+from dagexec.extras import install_command
 from dagexec.logs import about
 from dagexec.records.signals import Notice
 
@@ -125,7 +126,7 @@ def _load(variable: str, url: str) -> "Apprise":
     try:
         from apprise import Apprise, AppriseAsset
     except ModuleNotFoundError:
-        raise Undelivered(f"{variable} needs: pip install 'dagexec[notify]'") from None
+        raise Undelivered(f"{variable} needs: {install_command('notify')}") from None
     # With no threads of its own, it also works while the interpreter exits.
     asset = AppriseAsset(app_id="dagexec", app_desc="dagexec", async_mode=False, service_timeout=0)
     with _loading, _Withholding():

@@ -12,6 +12,7 @@ from typing import Self
 
 from dagexec import settings
 from dagexec.errors import DagexecError, UsageError
+from dagexec.extras import install_command
 from dagexec.testing.fleet import LocalFleet
 from dagexec.testing.redis_server import RedisServer, free_port
 from dagexec.testing.waiting import wait_until
@@ -85,7 +86,8 @@ class DevFleet:
 
 def _usable(port: int) -> int:
     if find_spec("fastapi") is None:
-        raise UsageError("the dashboard needs dagexec's `server` extra; or give --no-dashboard")
+        advice = install_command("server")
+        raise UsageError(f"the dashboard needs fastapi; give --no-dashboard, or run: {advice}")
     try:
         return free_port(port)
     except OSError as error:

@@ -89,7 +89,7 @@ def command(*arguments, first=""):
 
 def test_without_the_extra_it_says_what_to_install():
     ended = command(first="sys.modules['uvicorn'] = None")
-    assert (ended.returncode, "pip install 'dagexec[server]'" in ended.stderr) == (2, True)
+    assert (ended.returncode, "pip install 'fastapi" in ended.stderr) == (2, True)
 
 
 def test_a_port_that_is_taken_is_a_plain_error():

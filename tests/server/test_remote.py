@@ -20,10 +20,11 @@ from dagexec.service.retrying import RetryRequest
 from dagexec.service.runs import RunService
 from dagexec.service.waiting import wait_for
 from tests.conftest import ROOT
+from tests.docs.checks import is_workflow
+from tests.docs.pages import PAGES, blocks_in
 from tests.server import jobs
 from tests.server.serving import CONFIGURED, TOKENS, serving
 from tests.store.samples import dumps
-from tests.test_docs import examples
 
 FAILS = "tasks: {a: {run: 'echo one'}, b: {run: 'echo two; false', needs: a}}"
 
@@ -136,10 +137,13 @@ def test_an_outage_halfway_through_a_refresh_leaves_nothing_stale(remote, monkey
     assert reader.refresh().node("b").attempts == 2
 
 
-@pytest.mark.parametrize("text", examples("yaml"))
-def test_the_server_takes_each_workflow_of_the_manual(text):
-    graph = Choices(ship=False).for_registry(Workflow.loads(text)._builder)
-    assert received_graph(encode_graph(graph)).tasks == graph.tasks
+def test_the_server_takes_each_workflow_of_the_reference():
+    pages = [page for page in PAGES if page.parent.name == "reference"]
+    examples = [it for page in pages for it in blocks_in(page.read_text()) if is_workflow(it)]
+    assert examples
+    for example in examples:
+        graph = Choices(ship=False).for_registry(Workflow.loads(example.text)._builder)
+        assert received_graph(encode_graph(graph)).tasks == graph.tasks
 
 
 def test_no_value_of_env_reaches_a_reader_however_it_is_stored(remote, shared_fleet):

@@ -187,4 +187,4 @@ os.environ["OTEL_TRACES_EXPORTER"], sys.modules["opentelemetry"] = "otlp", None
 print(flow.run().ok, flow.run().ok)
 """)
     assert done.stdout == "[]\nTrue True\n"
-    assert done.stderr.count("pip install 'dagexec[otel]'") == 1
+    assert done.stderr.count("pip install 'opentelemetry") == 1

@@ -8,6 +8,8 @@ import os
 from functools import cache
 from typing import TYPE_CHECKING
 
+from dagexec.extras import install_command
+
 if TYPE_CHECKING:
     from dagexec.engine.tracing.exporting import Spans
 
@@ -38,7 +40,7 @@ def _start(pid: int, exporters: str | None, *endpoints: str | None) -> "Spans | 
 
         return Spans(names)
     except ImportError:
-        problem = "that needs: pip install 'dagexec[otel]'"
+        problem = f"that needs: {install_command('otel')}"
     except Exception as error:
         problem = f"OpenTelemetry cannot start: {error}"
     log.warning("OTEL_* variables ask for traces, but %s", problem)
