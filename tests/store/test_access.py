@@ -109,3 +109,11 @@ def test_a_worker_refuses_an_untrusted_certificate(server):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "certificate verify failed" in done.stderr) == (3, True)
     assert SECRET not in done.stdout + done.stderr
+
+
+def test_a_client_that_was_used_just_before_redis_restarted_goes_on(tmp_path):
+    with RedisServer(tmp_path) as redis, Client(redis.url) as client:
+        assert client.runs() == []
+        redis.kill()
+        redis.start()
+        assert client.runs() == []

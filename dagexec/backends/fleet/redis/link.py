@@ -22,7 +22,8 @@ Command: TypeAlias = Sequence[Any]
 PERMANENT_ERRORS = (RequestRefused, UnreadableRun)
 """Those that concern one request, and that waiting would not cure."""
 
-_FRESH_SECONDS = 0.5
+_FRESH_SECONDS = 0.005
+"""A connection that has been idle for longer is checked before use. No Redis restarts faster."""
 _HEARTBEAT_SECONDS = 2.0
 _SEND_BYTES = 64 * 1024
 """Each such piece has the socket's whole timeout, so a slow link fails only if it stands still."""
