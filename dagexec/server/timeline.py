@@ -24,6 +24,8 @@ _MOST_BARS = 2000
 _MOST_PER_ROW = 300
 _MOST_BY_SLOT = 20_000
 """With more attempts than this on show, each worker has one row."""
+_MOST_ROWS = 300
+"""A worker that ran more attempts than this at once has one row too."""
 _LISTED_FAILURES = 50
 
 
@@ -71,8 +73,9 @@ class Timeline:
         self._ids: dict[int, str] = {}
         """For each page, its tasks' ids, a line each."""
         self._lost: set[tuple[str, float]] = set()
-        self._passing: dict[int, list[tuple[Claim, _Span]]] = {}
-        """For each page, what later records replace: running attempts, and polls' last tries."""
+        self._passing: dict[int, list[tuple[Claim, _Span, bool]]] = {}
+        """For each page, what later records replace: running attempts, and polls' last tries.
+        With each is whether it may be one of a batch."""
 
     def take(self, page: int, nodes: list[Node]) -> None:
         """Take in the attempts of a page's tasks that are new."""
@@ -86,12 +89,13 @@ class Timeline:
             last = taken[at]
             for outcome, claim in node.history.earlier + attempts if node.history else attempts:
                 if outcome.ending == "later" and claim:
-                    passing.append((claim, _span(node.index, outcome)))
+                    passing.append((claim, _span(node.index, outcome), False))
                 elif outcome.finished > last:
-                    self._add(node.index, outcome, claim)
+                    self._add(node, outcome, claim)
                     taken[at] = max(taken[at], outcome.finished)
             if node.claim and node.phase == "running":
-                passing.append((node.claim, (node.claim.at, inf, "running", node.index)))
+                span = node.claim.at, inf, "running", node.index
+                passing.append((node.claim, span, _may_be_batched(node)))
 
     def id_of(self, task: int) -> str:
         """Return the id of a task that was taken in, without loading its page again."""
@@ -131,23 +135,23 @@ class Timeline:
             "failures": window.failures(groups),
         }
 
-    def _add(self, task: int, outcome: Outcome, claim: Claim | None) -> None:
-        if outcome.ending == "lost" and claim:
+    def _add(self, node: Node, outcome: Outcome, claim: Claim | None) -> None:
+        if outcome.ending == "lost" and claim and _may_be_batched(node):
             # The tasks of a batch that was lost all have the same times: one bar stands for them.
             if (claim.lane, claim.at) in self._lost:
                 return
             self._lost.add((claim.lane, claim.at))
-        span = _span(task, outcome)
+        span = _span(node.index, outcome)
         self._ended[claim.worker if claim else "", span[2]].added.append(span)
 
     def _passing_spans(self) -> dict[tuple[str, str], _Spans]:
         """Return them by worker and status. A running batch's first task stands for the rest."""
         groups: dict[tuple[str, str], _Spans] = defaultdict(_Spans)
         latest: dict[object, tuple[str, _Span]] = {}
-        for claim, span in sorted(
+        for claim, span, is_batched in sorted(
             chain(*self._passing.values()), key=lambda it: (it[1][0], -it[1][3])
         ):
-            latest[claim.lane if span[2] == "running" else span] = claim.worker, span
+            latest[claim.lane if is_batched else span] = claim.worker, span
         for worker, span in latest.values():
             groups[worker, span[2]].added.append(span)
         return groups
@@ -174,8 +178,13 @@ class _Window:
             worker: _rows([span for it in own.values() for span in it.between(*self._bounds)])
             for worker, own in workers.items()
         }
-        grain = (self._until - self._since) / _bars_per_row(sum(map(len, rows.values())))
-        return {it: [list(self._slot_bars(row, grain)) for row in rows[it]] for it in rows}
+        crowded = self.by_worker({it: workers[it] for it in rows if len(rows[it]) > _MOST_ROWS})
+        count = sum(len(crowded.get(it, own)) for it, own in rows.items())
+        grain = (self._until - self._since) / _bars_per_row(count)
+        return {
+            it: crowded.get(it) or [list(self._slot_bars(row, grain)) for row in own]
+            for it, own in rows.items()
+        }
 
     def by_worker(self, workers: Mapping[str, Mapping[str, _Spans]]) -> dict[str, list[Any]]:
         """Give each worker one row, at a cost that does not depend on its number of attempts."""
@@ -245,6 +254,11 @@ class _Window:
             name: round(min(max(time - self._begun, self._since), self._until), 6)
             for name, time in (("start", start), ("end", end))
         }
+
+
+def _may_be_batched(node: Node) -> bool:
+    """Tasks that are claimed together run in turn, unless they share the slot."""
+    return (node.task.spec.per_slot or 1) == 1
 
 
 def _span(task: int, outcome: Outcome) -> _Span:

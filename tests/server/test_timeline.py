@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagexec import Workflow
+from dagexec.model import events
 from dagexec.records.pages import PAGE
 from dagexec.server import timeline as timelines
 from dagexec.server.critical_path import CriticalPath
 from dagexec.server.timeline import Timeline
+from tests.scheduler.driver import Driver, task
 from tests.server.simulation import simulate
 
 
@@ -136,3 +138,18 @@ def test_a_running_attempt_reaches_the_present(viewer, blocked):
     (bar,) = bars_of(report)
     assert (bar["task"], bar["status"]) == ("holder", "running")
     assert abs(bar["end"] - report["seconds"]) < 0.001
+
+
+@pytest.mark.parametrize(
+    ("per_slot", "size", "rows", "attempts"), [(None, 5, 1, 1), (5, 5, 5, 5), (500, 500, 1, 500)]
+)
+def test_all_that_share_a_slot_are_running_but_only_the_first_of_a_batch(
+    per_slot, size, rows, attempts
+):
+    run = Driver(*(task(f"t{it}", per_slot=per_slot) for it in range(size)))
+    run.scheduler.handle(run.state.begun, events.Claimed("lane", "worker", list(range(size))))
+    timeline = Timeline(run.state)
+    timeline.take(0, run.state.nodes)
+    report = timeline.report(None, None, run.state.begun + 1)
+    assert len(rows_of(report)) == rows
+    assert sum(it["counts"]["running"] for it in bars_of(report)) == attempts
