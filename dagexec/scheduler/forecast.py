@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from dagexec.model import events
 from dagexec.model.graph import Graph
+from dagexec.model.resources import SLOTS
 from dagexec.model.specs import Mode, Settings, SubWorkflow, Task, TaskSpec
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.ranking import Ranking
@@ -38,20 +39,21 @@ def forecast(
     while state.ending is None:
         for node in scheduler.take_commands().offers:
             heapq.heappush(ready, (ranking.score(node), node.index))
-        while ready and len(running) < cap and _share_of_a_slot(state.nodes[ready[0][1]]) <= room:
+        while ready and len(running) < cap and _slots_for(state.nodes[ready[0][1]], slots) <= room:
             _, task = heapq.heappop(ready)
-            room -= _share_of_a_slot(state.nodes[task])
+            room -= _slots_for(state.nodes[task], slots)
             scheduler.handle(now, events.Claimed(str(task), "", [task]))
             seconds = durations.get(state.nodes[task].task.id, unknown)
             heapq.heappush(running, (now + seconds, task))
         now, task = heapq.heappop(running)
-        room += _share_of_a_slot(state.nodes[task])
+        room += _slots_for(state.nodes[task], slots)
         scheduler.handle(now, events.Reported(str(task), [events.Outcome(task, 1, now, now)]))
     return now - 1.0
 
 
-def _share_of_a_slot(node: Node) -> float:
-    return 1 / (node.task.spec.per_slot or 1)
+def _slots_for(node: Node, most: int) -> float:
+    spec = node.task.spec
+    return min(spec.resources.get(SLOTS, 1), most) / (spec.per_slot or 1)
 
 
 def _no_values(keys: list[str]) -> list[bytes]:
@@ -86,6 +88,7 @@ def _simplified(graph: Graph, durations: Mapping[str, float], mode: Mode, fewest
             concurrency=old.concurrency,
             serial=old.serial,
             per_slot=old.per_slot,
+            resources=old.resources,
             when=old.when,
             named_needs=old.named_needs,
             workflow=body and bodies[id(body)],

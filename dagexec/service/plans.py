@@ -1,5 +1,6 @@
 """What a run would do, and what a finished one could have done."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from msgspec.structs import asdict
 
 from dagexec.model import planning
 from dagexec.model.graph import Graph, gc_paused, link
+from dagexec.model.resources import SLOTS
 from dagexec.model.specs import RatedPool, Settings, Task, TaskSpec
 
 if TYPE_CHECKING:  # `dagexec check` uses this module, and need not load the scheduler.
@@ -178,12 +180,17 @@ def eager_saving(state: "RunState") -> float | None:
 
 
 def _most_at_once(state: "RunState") -> int:
-    """Count the slots that the run is known to have had. A batch counts as one."""
-    ran = ((it.claim, it.outcome) for it in state.in_order() if it.claim and it.outcome)
-    ends = {(claim.lane, claim.at): outcome.finished for claim, outcome in ran}
-    changes = sorted([(start, 1) for _, start in ends] + [(end, -1) for end in ends.values()])
+    """Count the slots that the run is known to have had. A batch or a shared slot counts once."""
+    changes = []
+    for node in state.in_order():
+        if (claim := node.claim) and node.outcome:
+            lane = claim.lane, node.task.spec.resources.get(SLOTS, 1)
+            changes += [(claim.at, 1, lane), (node.outcome.finished, -1, lane)]
+    held: Counter[tuple[str, int]] = Counter()
     running = most = 0
-    for _, change in changes:
-        running += change
+    for _, change, lane in sorted(changes):
+        was_busy = held[lane] > 0
+        held[lane] += change
+        running += lane[1] * ((held[lane] > 0) - was_busy)
         most = max(most, running)
     return max(most, 1)

@@ -42,5 +42,11 @@ def test_the_forecast_gives_a_fan_out_the_items_it_last_had_and_ignores_locks():
     assert forecast(graph, durations, "eager", 8) == pytest.approx(7)
 
 
+@pytest.mark.parametrize(("slots", "seconds"), [(4, 1), (3, 2), (1, 2)])
+def test_the_forecast_counts_the_slots_that_tasks_need(slots, seconds):
+    graph = graph_of([task(it, resources={"slots": 2}) for it in "ab"])
+    assert forecast(graph, {}, "eager", slots, unknown=1) == pytest.approx(seconds)
+
+
 def test_an_empty_workflow_takes_no_time():
     assert forecast(graph_of([]), {}, "waves", 1) == 0
