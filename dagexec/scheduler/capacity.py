@@ -2,7 +2,8 @@
 
 They are considered in order. One that does not fit yet keeps what it needs from those behind it,
 so small tasks cannot starve it. It keeps slots only once it lacks nothing else: until then, tasks
-that need only a slot go ahead.
+that need only a slot go ahead. Now and then it lends what it keeps, since a running task may be
+waiting for one of those behind it.
 """
 
 from collections import Counter
@@ -10,6 +11,17 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dagexec.model.resources import GPU, SLOTS, Amounts, times_fitting, with_slot
+
+
+def is_lending(waited: float, patience: float) -> bool:
+    """Return whether a task that has waited so long keeps nothing from others for now.
+
+    It lends after 1, 4, 16... times `patience`, for a quarter of its wait so far. So no task waits
+    for ever on one behind it, and the gaps soon outlast any task that borrowed.
+    """
+    while waited >= 4 * patience:
+        patience *= 4
+    return patience <= waited < 1.25 * patience
 
 
 class Share(NamedTuple):

@@ -7,6 +7,8 @@ import pytest
 
 from dagexec import Workflow
 from dagexec.cli.summary import print_summary
+from dagexec.service.plans import eager_saving
+from dagexec.service.results import state_of
 from dagexec.testing.fleet import LocalFleet
 from dagexec.testing.waiting import wait_until
 from tests.behaviour.tasks import sharing
@@ -108,11 +110,21 @@ def test_per_slot_is_suggested_only_when_async_tasks_queue_for_slots(fleet, tmp_
     assert ("hint: each is async" in summary.getvalue()) == (not keys)
 
 
+def test_the_hint_for_eager_mode_counts_a_shared_slot_once(fleet, tmp_path):
+    flow = new_flow(tmp_path)
+    flow.add("each", sharing.nap, for_each=range(8), args={"seconds": 0.05}, per_slot=8)
+    flow.add("slow", sharing.nap, args={"item": 0, "seconds": 0.7})
+    flow.add("after", sharing.nap, args={"item": 0, "seconds": 0.7}, needs=["each"])
+
+    assert eager_saving(state_of(fleet.client.submit(flow).wait())) is None
+
+
 def test_a_shared_slot_is_kept_full_while_its_own_run_waits_for_another(fleet, tmp_path):
-    blocker, flow = new_flow(tmp_path / "other"), new_flow(tmp_path)
+    blocker, flow = new_flow(tmp_path / "other"), new_flow(tmp_path, priority=1)
     (tmp_path / "other").mkdir()
     blocker.add("block", sharing.hold_until, args={"item": 0}, queue="two")
     keys = {"for_each": range(8), "args": {"count": 8, "seconds": 0.3}, "per_slot": 2}
+    keys["resources"] = {"memory": "1M"}
     flow.add("each", sharing.first_outlasts_the_rest, queue="two", timeout=30, **keys)
     fleet.start_worker("-Q", "two", slots=2, imports=["tests.behaviour.tasks.sharing"])
     blocking = fleet.client.submit(blocker)

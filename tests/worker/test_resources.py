@@ -11,7 +11,7 @@ from dagexec import Client, InvalidWorkflow, UsageError, Workflow
 from dagexec.backends.machine import capacity_of, memory_limits, usable_cores
 from dagexec.model.resources import SubQueue, parse_amounts
 from dagexec.runtime.cache import variables
-from dagexec.scheduler.capacity import Capacity
+from dagexec.scheduler.capacity import Capacity, is_lending
 from dagexec.service.overview import fleet_report
 from dagexec.testing.fleet import LocalFleet
 from dagexec.testing.waiting import wait_until
@@ -129,6 +129,25 @@ def test_small_tasks_of_other_runs_do_not_starve_a_large_one(shared, holds, smal
     assert all(map(values, runs))
 
 
+def test_slots_are_not_kept_for_ever_from_a_run_that_a_task_waits_for(shared, holds):
+    shared.start_worker("-Q", "pair", imports=IMPORTS, env={"DAGEXEC_LEASE": "1s"})
+    on = {"defaults": {"queue": "pair"}}
+    runs = [shared.client.submit(holds.flow({"parent": {}}, **on))]
+    holds.await_start("parent")
+    runs.append(shared.client.submit(holds.flow({"large": needing(slots=2)}, **on)))
+    await_lanes(shared, "pair", slots=2)
+    await_a_look(shared, "pair")
+    holds.end("child")
+    assert values(shared.client.submit(holds.flow({"child": {}}, **on)))
+    holds.end("all")
+    assert all(map(values, runs))
+
+
+def test_the_time_for_which_resources_are_kept_outgrows_any_task():
+    lent = [it for it in range(2000) if is_lending(it, patience=32)]
+    assert lent == [*range(32, 40), *range(128, 160), *range(512, 640)]
+
+
 def test_a_large_task_that_is_cancelled_keeps_nothing_from_others(shared, holds):
     shared.client.submit(holds.flow({"first": {}}))
     holds.await_start("first")
@@ -207,6 +226,21 @@ def test_a_lane_gives_way_to_a_higher_run_and_never_to_a_lower(shared, holds):
     assert values(low)
     assert values(high)
     assert [it[:-1] for it in holds.started] == ["low", "high", "high", "low"]
+
+
+def test_a_higher_run_that_a_worker_cannot_serve_does_not_hold_up_a_lower(shared, holds):
+    shared.start_worker("-Q", "single,shell", "--allow-shell", slots=1, imports=IMPORTS)
+    busy = shared.client.submit(holds.flow({"busy": {"queue": "shell"}}))
+    holds.await_start("busy")
+    high = shared.client.enqueue(run="true", queue="single", priority=5)
+    await_lanes(shared, "single", 5)
+    assert shared.client.enqueue(holding.environment, queue="single").wait(30).ok
+    assert high.status() != "succeeded"
+    holds.end("all")
+    assert values(busy)
+    assert values(high)
+    shared.processes[-1].terminate()
+    shared.processes[-1].wait(30)
 
 
 def test_a_registered_workflow_starts_with_any_priority_and_backfills_last(shared, holds):

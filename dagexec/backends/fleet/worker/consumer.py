@@ -40,7 +40,7 @@ class Consumer:
         self.failure = ""
         """Why the latest request for a message failed, or empty if it did not."""
         self._is_draining = is_draining
-        self.intake = intake = Intake(store.link.impatient, worker, capacity)
+        self.intake = intake = Intake(store.link.impatient, worker, capacity, lease)
         code = WorkerCode(store, worker, runners)
         lanes = Lanes(store, worker, lease, is_draining, code, intake.rivals)
         free_slots = [runners.slot() for _ in range(worker.slots)]
@@ -50,7 +50,8 @@ class Consumer:
             try:
                 with intake.holding(SubQueue.named(queue).needs) as share:
                     slot.use_devices(share.devices if share else ())
-                    lanes.serve(run, queue, sent_at, slot, has_room=share is not None)
+                    if not lanes.serve(run, queue, sent_at, slot, has_room=share is not None):
+                        intake.demote(queue)
             finally:
                 free_slots.append(slot)
 

@@ -4,6 +4,7 @@ While its queues have no sub-queues, that is the first to come, and costs one re
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,10 +17,12 @@ from dagexec.backends.fleet.redis.membership import WorkerInfo
 from dagexec.backends.fleet.worker.pool import ThreadPool
 from dagexec.errors import DagexecError
 from dagexec.model.resources import SLOTS, Amounts, SubQueue, plain_queue
-from dagexec.scheduler.capacity import Capacity, Share
+from dagexec.scheduler.capacity import Capacity, Share, is_lending
 
 _START_SECONDS = 1.0
 """The longest wait for a lane to take its resources. A message that is damaged starts none."""
+_PATIENCE_LEASES = 3
+_DEMOTED_SECONDS = 2.0
 
 
 class _Candidate(NamedTuple):
@@ -29,10 +32,7 @@ class _Candidate(NamedTuple):
     sent_at: float
     """Of its oldest message; `inf` if it has none."""
     has_work: bool
-
-    @property
-    def order(self) -> tuple[int, float]:
-        return -SubQueue.named(self.name).priority, self.sent_at
+    priority: float
 
     @property
     def needs(self) -> Amounts:
@@ -43,7 +43,7 @@ class _Candidate(NamedTuple):
 class Intake:
     """One thread takes messages. Lanes take and free resources on their own threads."""
 
-    def __init__(self, link: Link, worker: WorkerInfo, capacity: Capacity) -> None:
+    def __init__(self, link: Link, worker: WorkerInfo, capacity: Capacity, lease: float) -> None:
         self.pool: ThreadPool
         self._link, self._worker, self._capacity = link, worker, capacity
         self._queues = deque(worker.queues)
@@ -58,6 +58,11 @@ class Intake:
         self._has_started.set()
         self._is_short = False
         """Something may be waiting for what a lane holds."""
+        self._patience = _PATIENCE_LEASES * lease
+        self._first_refused: tuple[_Candidate | None, float] = None, 0.0
+        """The first that waits for resources, and since when."""
+        self._demoted: dict[str, float] = {}
+        """Until when each sub-queue ranks last."""
 
     def used(self) -> dict[str, int]:
         """Return the resources that lanes hold, and the slots that they hold beyond their own."""
@@ -68,9 +73,20 @@ class Intake:
     def look(self) -> None:
         """Find out which sub-queues there are, and what waits in them."""
         listed = self._link.run("sub_queues", *self._queues)
-        found = [_Candidate(it.decode(), float(at or inf), bool(work)) for it, at, work in listed]
-        fitting = (it for it in found if self._capacity.could_fit(SubQueue.named(it.name).needs))
-        self._candidates = sorted(fitting, key=lambda it: it.order)
+        found, now = [], time.monotonic()
+        for key, sent_at, has_work in listed:
+            _, needs, priority = SubQueue.named(name := key.decode())
+            if self._capacity.could_fit(needs):
+                rank = -inf if now < self._demoted.get(name, -inf) else priority
+                found.append(_Candidate(name, float(sent_at or inf), bool(has_work), rank))
+        self._candidates = sorted(found, key=lambda it: (-it.priority, it.sent_at))
+
+    def demote(self, name: str) -> None:
+        """Rank a sub-queue last for a while, since this worker has declined its tasks."""
+        now = time.monotonic()
+        with self._lock:
+            kept = {it: until for it, until in self._demoted.items() if until > now}
+            self._demoted = kept | {name: now + _DEMOTED_SECONDS}
 
     def take(self, seconds: float) -> tuple[str, bytes] | None:
         """Wait for a message whose lane may start. Returns the key of its plain queue, and it."""
@@ -124,9 +140,9 @@ class Intake:
         if not self._candidates and not own.priority:
             return self._plain
         higher, equal = [], []
-        for name in [it.name for it in self._candidates] or self._worker.queues:
-            _, needs, priority = SubQueue.named(name)
-            lacking = self._capacity.lacks(needs)
+        ranked = {it.name: it.priority for it in self._candidates}
+        for name, priority in (ranked or dict.fromkeys(self._worker.queues, 0)).items():
+            lacking = self._capacity.lacks(SubQueue.named(name).needs)
             if not lacking or not lacking.isdisjoint(own.needs):  # Or leaving would not help it.
                 if priority > own.priority:
                     higher.append(name)
@@ -138,9 +154,12 @@ class Intake:
         """Return the candidates whose next lane may start, in order."""
         self._is_short = True  # Before counting, so that no lane ends unnoticed.
         waiting = [it for it in self._candidates if it.sent_at != inf]
-        ahead = [it.needs for it in waiting]
         with self._lock:
             admits, free_slots = self._capacity.admits, self.pool.room
+            fitting = [it for it in waiting if all(admits([it.needs], free_slots))]
+            if self._is_lending(next((it for it in waiting if it not in fitting), None)):
+                waiting = fitting
+            ahead = [it.needs for it in waiting]
             verdicts = dict(zip(waiting, admits(ahead, free_slots), strict=True))
             for it in self._candidates:
                 if it not in verdicts:  # It may get a message meanwhile, which then stands last.
@@ -148,3 +167,10 @@ class Intake:
         if all(verdicts.values()):
             self._is_short = False
         return [it.name for it in self._candidates if verdicts[it]]
+
+    def _is_lending(self, first_refused: _Candidate | None) -> bool:
+        """All that wait lend at the same time, by the clock of the first."""
+        now = time.monotonic()
+        if first_refused != self._first_refused[0]:
+            self._first_refused = first_refused, now
+        return is_lending(now - self._first_refused[1], self._patience)

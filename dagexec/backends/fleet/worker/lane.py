@@ -76,10 +76,11 @@ class Lanes:
 
     def serve(
         self, run: str, queue: str, sent_at: float, slot: ProcessSlot, *, has_room: bool
-    ) -> None:
+    ) -> bool:
         """Run a run's ready tasks of one queue on a slot. Whatever goes wrong is only logged.
 
-        Without room for the queue's tasks, the lane only closes, so that another is sent.
+        Without room for the queue's tasks, the lane only closes, so that another is sent. Returns
+        False if this worker could not do the work.
         """
         store, name = self.store, f"{self.worker.id}.{os.getpid()}.{next(self._numbers)}"
         client = LaneClient(store, run, queue, sent_at, name, self.worker, self.lease)
@@ -96,7 +97,8 @@ class Lanes:
                 take_over = partial(self._code.take_over, run, with_priority(queue, 0), client.code)
                 if not retry_until_available(take_over):
                     time.sleep(_GIVE_WAY_SECONDS)
-            return
+                    return False
+            return not source.has_declined
         except (NewerFormat, UnknownRun) as error:
             log.warning("%s", error, extra=fields)
         except PERMANENT_ERRORS as error:
@@ -109,6 +111,7 @@ class Lanes:
             self.leases.held.pop(name, None)
         with suppress(*PERMANENT_ERRORS):
             retry_until_available(partial(store.presence.revoke, name, is_dead=True))
+        return False
 
     def _read_run_context(self, run: str) -> RunContext:
         fetch = partial(self.values.get, run)
@@ -134,6 +137,10 @@ class _Lane:
         self._state: StoredState | None = None
         self._rest = 0.0
         """How long to stay out of the way, after handing back what this worker cannot run."""
+
+    @property
+    def has_declined(self) -> bool:
+        return self._rest > 0
 
     def cache(self) -> CacheStore:
         return self._lanes.store.cache

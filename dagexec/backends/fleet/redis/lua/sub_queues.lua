@@ -11,9 +11,9 @@ local REMEMBERED_SECONDS, MOST_REMEMBERED, MOST_LISTED = 60, 64, 4096
 local function describe(name)
   local oldest = redis.call('LINDEX', key.messages(name), -1)
   if not oldest then return {name, '', 0} end
-  local run, sent_at = string.match(oldest, '"lane": ?"(%S+) ([%d.]+)"')
+  local run, sent_at = lane_of(oldest)
   if not run then return {name, '0', 0} end
-  local from, to = offers_on(string.match(name, '^[^\31]*\31[^\31]+') or plain_queue(name))
+  local from, to = offers_on(without_priority(name))
   local offer = redis.pcall('ZRANGE', key.ready(run), from, to, 'BYLEX', 'LIMIT', 0, 1)[1]
   local is_paused = redis.call('HEXISTS', key.paused_queues(), plain_queue(name)) == 1
   return {name, sent_at, offer and not is_paused and 1 or 0}

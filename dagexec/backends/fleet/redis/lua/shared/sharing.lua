@@ -1,6 +1,7 @@
 -- What a lane claims while attempts share its slot. `local/ready_queue.py` has the same rule.
 -- include rates
 -- include ready
+-- include sub_queues
 local MOST_PASSED_OVER = 256
 local MOST_TAKEN_BYTES = 256 * 1024
 local MOST_MESSAGES_READ = 16
@@ -52,13 +53,13 @@ local function take_alike(run, queue, kind, room, best_rank)
   return taken, throttled, times
 end
 
--- Whether a short list of messages holds nothing but one run's lanes for one queue. Celery puts a
--- message's arguments into a header, as Python would print them.
+-- Whether a short list of messages holds nothing but one run's lanes for one queue.
 local function has_only_lanes_of(list, run, queue)
+  if without_priority(string.sub(list, #key.messages('') + 1)) ~= queue then return false end
   local messages = redis.call('LRANGE', list, 0, MOST_MESSAGES_READ)
   if #messages > MOST_MESSAGES_READ then return false end
   for _, message in ipairs(messages) do
-    if not string.find(message, "'" .. run .. "', '" .. queue .. "'", 1, true) then return false end
+    if lane_of(message) ~= run then return false end
   end
   return true
 end

@@ -5,6 +5,15 @@ local function plain_queue(name)
   return string.match(name, '^[^\31]*')
 end
 
+local function without_priority(name)
+  return string.match(name, '^[^\31]*\31[^\31]+') or plain_queue(name)
+end
+
+-- Returns the run of a lane's message, and when it was sent; nothing for any other message.
+local function lane_of(message)
+  return string.match(message, '"lane": ?"(%S+) ([%d.]+)"')
+end
+
 -- Tells the next worker that waits for a queue to look for its sub-queues.
 local function announce_sub_queues(queue)
   local bell = key.sub_queue_bell(queue)
