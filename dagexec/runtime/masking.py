@@ -12,6 +12,7 @@ _SECRET_NAME = (
     r"(?i)(PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|CREDENTIAL)S?(?![A-Z])"
     r"|((API|ACCESS|ACCOUNT|PRIVATE|SECRET)KEY|(SSH|DB)PASS)(?![A-Z])"
     r"|(?<![A-Z])(KEYS?|PASS|PAT|AUTH|AUTHORIZATION)(?![A-Z])|_PWD$|^DAGEXEC_NOTIFY_"
+    r"|^OTEL_\w+_HEADERS$"
 )
 _ABOUT_A_SECRET = (
     r"(?i)_(FILE|PATH|DIR|SOCK|NAME|USER|TYPE|URL|TTL|TIMEOUT|LENGTH|SIZE|LIMIT)$|(^|_)MAX_"
@@ -24,6 +25,9 @@ _URL_CREDENTIAL = r"://(?:[^\s/:@]*:(?!\d+[/?])([^\s@]+)|([\w-]{20,}))@"
 """In a variable: a password, even one that should have been escaped, or a token as the user."""
 _FIELD = r"""(?:^|[\s;?&])([\w.-]+)=(?:'([^']*)'|"([^"]*)"|([^\s;&]+))"""
 """In a variable: a part of a connection string, or of a URL's query."""
+_IN_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#x27;"})
+_BASE64_LINES = (64, 76)
+"""The lengths at which `openssl` and `base64` break their output."""
 _UNFINISHED_URL = re.compile(rb":(/(/\S*)?)?\Z")
 _LONGEST_URL = 2400
 
@@ -108,7 +112,7 @@ def _marks_a_secret(name: str) -> bool:
 
 
 def _forms(secret: str) -> set[str]:
-    """A secret as it is, and as Python, JSON, a URL and a shell quote it."""
+    """A secret as it is, as Python, JSON, HTML, a URL and a shell quote it, and encoded."""
     import json
     from urllib.parse import quote, quote_plus
 
@@ -126,7 +130,24 @@ def _forms(secret: str) -> set[str]:
         secret.replace("'", "'\\''"),
         secret.replace("'", "'\"'\"'"),
         re.sub(r'[\\"$`]', r"\\\g<0>", secret),
+        re.sub(r"[^\w%+./:=@-]", r"\\\g<0>", secret),
+        secret.translate(_IN_HTML),
+        *(_encodings(data) if len(data) >= _SHORTEST else ()),
     }
+
+
+def _encodings(secret: bytes) -> Iterator[str]:
+    """A secret in hexadecimal and in Base64, also as a part of more, as in a Basic credential."""
+    from binascii import b2a_base64
+
+    yield from (secret.hex(), secret.hex().upper())
+    for before in range(3):  # The characters at either end also depend on its neighbours.
+        whole = b2a_base64(bytes(before) + secret, newline=False).decode()
+        text = whole[(4 * before + 2) // 3 : 4 * (before + len(secret)) // 3]
+        yield from (text, text.replace("+", "-").replace("/", "_"))
+        for width in () if before else _BASE64_LINES:
+            lines = (text[start : start + width] for start in range(0, len(text), width))
+            yield from (line for line in lines if len(line) >= 8)
 
 
 def _passwords_in(value: str) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The ordinary forms in which a secret reaches a log."""
 
+import base64
+import html
 import shlex
 import subprocess
 from urllib.parse import quote, urlencode
@@ -31,11 +33,24 @@ def in_bash(command):
         lambda: shlex.quote(AWKWARD),
         lambda: in_bash('set -x; : "Bearer $A_TOKEN"'),
         lambda: in_bash("export -p"),
+        lambda: in_bash('printf %q "$A_TOKEN"'),
+        lambda: html.escape(AWKWARD),
     ],
 )
 def test_a_secret_is_masked_however_it_is_quoted(show):
     assert "hunter2" in show()
     assert "hunter2" not in Masker({"A_TOKEN": AWKWARD}).mask_text(show())
+
+
+@pytest.mark.parametrize("secret", [AWKWARD, "ab?>~" * 5, "0123456789abcdefghij_" * 9])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.b16encode])
+def test_a_secret_is_masked_in_base64_and_hexadecimal_wherever_it_starts(secret, encode):
+    masker = Masker({"A_TOKEN": secret})
+
+    for user in ("", "a:", "al:", "ada:"):
+        masked = masker.mask(encode(f"{user}{secret}\n".encode()))
+        assert len(masked.replace(b"***", b"")) <= 2 * len(user) + 6
+    assert len(masker.mask(base64.encodebytes(secret.encode())).strip(b"*\n")) <= 4
 
 
 @pytest.mark.parametrize(
@@ -52,6 +67,7 @@ def test_a_secret_is_masked_however_it_is_quoted(show):
         ("FEED", "https://a.test/?api_key=hunter2&b=c", "https://a.test/?api_key=***&b=c"),
         ("DB_URL", "postgresql://a:hun/ter2@db/app", "postgresql://a:***@db/app"),
         ("REPO", "https://hunter2hunter2hunter2@a.test/b", "https://***@a.test/b"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-team=hunter2,b=c", "***"),
         ("MAX_TOKENS", "100000", None),
         ("TOKEN_TIMEOUT", "100000", None),
         ("BYPASS", "everything", None),
