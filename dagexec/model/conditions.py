@@ -66,8 +66,9 @@ class _Evaluator:
     ) -> None:
         from dagexec.model.cel.cost import SCALAR
         from dagexec.model.cel.program import run
+        from dagexec.model.cel.values import to_compare
 
-        self._program, self._run = program, run
+        self._program, self._run, self._to_compare = program, run, to_compare
         self._data: dict[str, Any] = {}
         self._sizes: dict[str, Size] = dict.fromkeys(program.variables.values(), SCALAR)
         self._unreadable: dict[str, str] = {}
@@ -103,9 +104,24 @@ class _Evaluator:
                 f"it is too costly: it may take over {limits.CONDITION_STEPS:,} steps; "
                 "have a task work out the answer"
             )
-        answer = self._run(self._compiled, self._data, self._unreadable)
+        answer = self._run(self._compiled, self._comparable(), self._unreadable)
         self._answer = None if self._of_item else answer
         return answer
+
+    def _comparable(self) -> dict[str, Any]:
+        """Return the data, with text read as the number or boolean that it is compared with."""
+        data, names = dict(self._data), self._program.variables
+        for reference, others in self._program.compared.items():
+            if (name := names[reference]) not in data:
+                continue
+            if type(data[name]) is str:  # Of two paths, it is the text that gives way.
+                others = [self._data.get(names[it]) if it in names else it for it in others]
+            try:
+                data[name] = self._to_compare(data[name], others)
+            except ValueError as error:
+                del data[name]
+                self._unreadable[name] = f"{reference} {error}"
+        return data
 
     def _read(self, reference: "Reference", name: str, root: Any) -> None:
         try:

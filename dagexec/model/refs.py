@@ -128,10 +128,11 @@ def with_lists(ref: Ref, fetch: Fetch) -> Ref:
     return ref
 
 
-def as_data(ref: Ref, fetch: Fetch) -> Any:
+def as_data(ref: Ref, fetch: Fetch, *, describes: bool = True) -> Any:
     """Return a value as plain JSON data, or in process as the object that it is.
 
     This is for the coordinator, so it raises ValueError for what is too large to read at once.
+    A table or a file is its description, or without `describes` an `Unread`.
     """
     room = limits.COORDINATOR_READ_BYTES
 
@@ -145,7 +146,7 @@ def as_data(ref: Ref, fetch: Fetch) -> Any:
         if room < 0:
             raise ValueError(f"it reads over {limits.COORDINATOR_READ_BYTES >> 20} MiB")
         data = fetch([each])[0] if type(each) is str else each
-        return msgspec.json.decode(trees.json_form(data))
+        return trees.as_plain(trees.json_form(data) if describes else trees.parse(data))
 
     return read(with_lists(ref, fetch))
 

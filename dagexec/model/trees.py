@@ -5,7 +5,7 @@ or a command's output, can pass for a tree and make a task read an object or run
 """
 
 from collections.abc import Callable, Iterator
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,7 @@ _MARK = b"\xc1"
 TYPED = "typed"
 """The format of a leaf that is all in its JSON, given its class."""
 LISTS = ("list", "tuple", "set", "frozenset")
+_ONLY_DESCRIBED = ("array", "arrow", "bytes", "codec", "file", "pandas", "polars")
 
 
 class Leaf(Struct, array_like=True, tag=True, omit_defaults=True):
@@ -39,6 +40,12 @@ class Branch(Struct, array_like=True, tag=True, omit_defaults=True):
     keys: "list[bytes | Leaf | Branch]" = []
     type_name: str = ""
     """`module:name` of a record or a named tuple."""
+
+
+class Unread(Struct, frozen=True):
+    """Stands for a table, a file or the like, whose description must not pass for its content."""
+
+    format: str
 
 
 Tree: TypeAlias = bytes | Leaf | Branch
@@ -115,12 +122,27 @@ def json_form(data: bytes, of_leaf: Callable[[Leaf], bytes] = lambda leaf: leaf.
             return tree if isinstance(tree, bytes) else of_leaf(tree)
         if tree.kind in LISTS:
             return b"[" + b",".join(map(form, tree.parts)) + b"]"
-        keys = (it if it.startswith(b'"') else _quoted(it) for it in map(form, tree.keys))
+        keys = map(_as_key, map(form, tree.keys))
         pairs = zip(keys, map(form, tree.parts), strict=True)
         return b"{" + b",".join(map(b":".join, pairs)) + b"}"
 
     return form(parse(data)) if is_tree(data) else data
 
 
-def _quoted(json: bytes) -> bytes:
-    return msgspec.json.encode(json.decode())
+def as_plain(tree: Tree) -> Any:
+    """Return a tree as JSON data, with `Unread` for each part that JSON only describes."""
+    if isinstance(tree, bytes):
+        return msgspec.json.decode(tree)
+    if isinstance(tree, Leaf):
+        if tree.format in _ONLY_DESCRIBED:
+            return Unread(tree.format)
+        return float(as_plain(tree.json)) if tree.format == "float" else as_plain(tree.json)
+    parts = list(map(as_plain, tree.parts))
+    if tree.kind in LISTS:
+        return parts
+    keys = (_as_key(json_form(dump(key))) for key in tree.keys)
+    return dict(zip(map(as_plain, keys), parts, strict=True))
+
+
+def _as_key(json: bytes) -> bytes:
+    return json if json.startswith(b'"') else msgspec.json.encode(json.decode())

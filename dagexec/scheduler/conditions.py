@@ -26,7 +26,7 @@ def holds(state: RunState, node: Node, text: str) -> bool:
             shared = state.derived(state.nodes[node.member_of])
             evaluate = shared.condition = shared.condition or _bound(state, node, condition)
         item = item_seen_by(state, node) if condition.uses_item else None
-        return evaluate(as_data(item, state.fetch))
+        return evaluate(as_data(item, state.fetch, describes=False))
     except ValueError as error:
         raise ValueError(f"only_if: {error}") from None
 
@@ -46,5 +46,5 @@ def _bound(state: RunState, node: Node, condition: Condition) -> Callable[[Any],
         source = state.source(node, name)
         tasks[name] = {"status": source.status}
         if "value" in fields:
-            tasks[name]["value"] = as_data(state.value(source), state.fetch)
+            tasks[name]["value"] = as_data(state.value(source), state.fetch, describes=False)
     return condition.bind(params, tasks)

@@ -4,6 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,13 @@ def test_it_says_what_it_reads():
     ("text", "item"),
     [
         ("item == 1.0 && item > 0.5 && item in [1.0] && item * 0.5 == 0.5", 1),
+        ("item == 0 && item < 0.5 && item in [0, 1] && 0 == item", " 0"),
+        ("item.flag == false && item.price > 1", {"flag": "False", "price": Decimal("1.5")}),
+        ("item.printed == item.count", {"printed": "12", "count": 12}),
+        ("item.printed != item.text && item.text == '012'", {"printed": "12", "text": "012"}),
+        ("item in ['1', 2] && item != 3", "1"),
+        ("item != 'none'", 1),
+        ("item != null && tasks.big.value != null && null == tasks['sign-off'].value", object()),
         ("item == 3 && item / 2 == 1.5", 3.0),
         ("size(item) > 0.5 && item[0] > 1e20", [10**30]),
         ("params.day == '2025-01-31' && params.day < item", "2025-02-01"),
@@ -103,6 +111,8 @@ def nested(depth):
     [
         ("item", 1, "must be true or false, and is of type int"),
         ("item.a.b > 1", {"a": None}, "item.a is null, so it has no 'b'"),
+        ("item == '3.10'", 3.1, "item is the number 3.1, but is compared with the text '3.10'"),
+        ("item != 'true'", True, "item is the boolean true, but"),
         ("item > 1", "a", "the types do not fit"),
         ("1 / item > 1", 0, "divide by zero"),
         ("item > params.day", "soon", "'soon' is not a date"),

@@ -48,6 +48,8 @@ class Analysis:
         self.variables: dict[Reference, str] = {}
         self.literals: list[tuple[Reference, Any]] = []
         """Each path that is compared with a literal, and that literal."""
+        self.compared: dict[Reference, list[Any]] = {}
+        """For each path that is compared, the literals and the other paths that it is with."""
         self._visit(tree, frozenset())
         for reference, literal in self.literals:
             if reference.path[::2] == ("tasks", "status") and literal not in _STATUSES:
@@ -81,9 +83,10 @@ class Analysis:
             raise ValueError(f"{function}() needs something to work on")
         else:
             self._note_literals(function, operands, bound)
+            use = "null" if function in COMPARISONS and any(map(is_null, operands)) else "value"
             for position, operand in enumerate(operands):
                 self._visit(
-                    operand, bound, "pattern" if function == "matches" and position else "value"
+                    operand, bound, "pattern" if function == "matches" and position else use
                 )
 
     def _note_literals(self, function: str, operands: list[Expr], bound: frozenset[str]) -> None:
@@ -91,14 +94,23 @@ class Analysis:
         if function == "@in":
             pairs = [[operands[0], each] for each in operands[1].list.elements]
         for one, other in pairs:
-            if (path := _path(one, bound)) and (literal := syntax.constant(other)) is not None:
+            if not (path := _path(one, bound)):
+                continue
+            if (literal := syntax.constant(other)) is not None:
                 self.literals.append((Reference(path), literal))
+                self.compared.setdefault(Reference(path), []).append(literal)
+            elif second := _path(other, bound):
+                self.compared.setdefault(Reference(path), []).append(Reference(second))
 
     def _replace(self, node: Expr, reference: Reference) -> None:
         root, *keys = reference.path
         if reference.use != "literal":
             _check_path(str(root), keys)
         syntax.make_variable(node, self.variables.setdefault(reference, f"@{len(self.variables)}"))
+
+
+def is_null(node: Expr) -> bool:
+    return bool(node.HasField("constant")) and syntax.constant(node) is None
 
 
 def _path(node: Expr, bound: frozenset[str]) -> tuple[str | int, ...] | None:

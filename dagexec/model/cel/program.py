@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from dagexec.model import limits
 from dagexec.model.cel import cost, syntax
-from dagexec.model.cel.analysis import COMPARISONS, Analysis, dashed_name
+from dagexec.model.cel.analysis import COMPARISONS, Analysis, dashed_name, is_null
 from dagexec.model.cel.cost import Size
 from dagexec.model.cel.syntax import Expr
 
@@ -47,6 +47,9 @@ class Program:
         except ValueError as error:
             raise ValueError(dashed_name(text) or str(error)) from None
         self.variables, self.literals = analysis.variables, analysis.literals
+        self.compared = {
+            it: others for it, others in analysis.compared.items() if it in self.variables
+        }
         self.compiled = lru_cache(16)(self._compiled)
         self.steps = lru_cache(256)(self._steps)
 
@@ -123,7 +126,7 @@ def _with_timestamps(node: Expr, dates: Collection[str]) -> bool:
     if function.startswith("get") and len(operands) == 2:
         syntax.wrap(operands[1], "@zone")
     if function in COMPARISONS and any(is_time + is_date):
-        has_null = any(it.HasField("constant") and syntax.constant(it) is None for it in operands)
+        has_null = any(map(is_null, operands))
         is_date = [not (it or has_null) for it in is_time]
     elif function not in ("_+_", "_-_") and not function.startswith("get"):
         return False

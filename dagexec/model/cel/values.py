@@ -14,9 +14,16 @@ from dagexec.model import limits
 from dagexec.model.cel import cost
 from dagexec.model.cel.cost import Size
 from dagexec.model.refs import Held, as_text
+from dagexec.model.trees import Unread
 
 _UNPASSABLE = re.compile(r"[\x00\ud800-\udfff]")
 """The library would cut text short at the one, and cannot encode the other."""
+_CANNOT_READ = "which a condition cannot read; have the task return a count or a flag beside it"
+_KINDS = {str: "text", bool: "boolean", int: "number", float: "number"}
+_SCALAR = re.compile(
+    r"\s*+(?:(?P<bool>true|false)|(?P<int>-?\d{1,18})|-?\d++(?:\.\d++)?(?:e[+-]?\d++)?)\s*",
+    re.ASCII | re.IGNORECASE,
+)
 _PLAIN = frozenset({str, int, float, bool, type(None), list})
 
 
@@ -24,8 +31,11 @@ class Reference(NamedTuple):
     """A path that a condition reads, such as `("tasks", "a", "value", "rows")`, and what for."""
 
     path: tuple[str | int, ...]
-    use: Literal["value", "size", "has", "pattern", "literal"] = "value"
-    """A `literal` is a pattern that is written out. It is its own path."""
+    use: Literal["value", "size", "has", "null", "pattern", "literal"] = "value"
+    """A `literal` is a pattern that is written out. It is its own path.
+
+    For `null` it is only compared with that, so it may be anything.
+    """
 
     def __str__(self) -> str:
         keys = (f".{it}" if str(it).isidentifier() else f"[{it!r}]" for it in self.path[1:])
@@ -49,6 +59,8 @@ class Reference(NamedTuple):
                 lacks = "is null, so it has" if value is None else "has"
                 raise ValueError(f"{Reference(self.path[:position])} {lacks} no {key!r}")
             value = value[key]
+        if self.use == "null":
+            return None if value is None else True, cost.SCALAR
         try:
             if self.use == "size":
                 if not isinstance(value := _plain(value), Sized):
@@ -59,6 +71,34 @@ class Reference(NamedTuple):
             raise ValueError(f"{self} {error}") from None
         is_pattern = self.use == "pattern" and type(value) is str
         return value, cost.pattern_size(value) if is_pattern else size
+
+
+def to_compare(value: Any, others: list[Any]) -> Any:
+    """Return a value as the type of those that it is compared with, or raise ValueError.
+
+    To CEL, `"0" == 0` is simply false, and what a command prints is always text.
+    """
+    kinds = {_KINDS.get(type(it)) for it in others}
+    if type(value) is str:
+        spelled = _spelled(value)
+        return spelled if kinds == {_KINDS[type(spelled)]} else value
+    if (own := _KINDS.get(type(value))) and kinds == {"text"}:
+        for other in others:
+            if _KINDS[type(_spelled(other))] == own:
+                raise ValueError(
+                    f"is the {own} {as_text(Held(value))}, but is compared with the text "
+                    f"{other!r:.80}; put both in quotes, or neither"
+                )
+    return value
+
+
+def _spelled(text: str) -> str | float | bool:
+    """Return the number or boolean that a text spells, or else that text."""
+    if not (found := _SCALAR.fullmatch(text)):
+        return text
+    if found["bool"]:
+        return found["bool"].lower() == "true"
+    return int(text) if found["int"] else float(text)
 
 
 def _measured(value: Any, room: int, depth: int) -> tuple[Any, Size]:
@@ -94,6 +134,8 @@ def _plain(value: Any) -> Any:
     """Return the outermost level of a value as JSON would have it."""
     if type(value) in _PLAIN:
         return value
+    if isinstance(value, Unread | bytes):
+        raise ValueError(f"holds a table, an array, a file or bytes, {_CANNOT_READ}")
     if isinstance(value, Enum):
         return _plain(value.value)
     if isinstance(value, Mapping):
@@ -115,4 +157,4 @@ def _plain(value: Any) -> Any:
     try:
         return msgspec.to_builtins(value)
     except TypeError:
-        raise ValueError(f"holds a {type(value).__name__}, which a condition cannot read") from None
+        raise ValueError(f"holds a {type(value).__name__}, {_CANNOT_READ}") from None
