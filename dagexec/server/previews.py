@@ -8,8 +8,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-import msgspec
-
 from dagexec.model import trees
 from dagexec.model.fields import select
 from dagexec.model.refs import split
@@ -103,25 +101,18 @@ def _table(values: Values, part: Part) -> dict[str, Any]:
     table, schema, total = _first_rows(values, part.leaf, _ROWS, part.size)
     columns = {} if table is None else dict(enumerate(table.columns[:_COLUMNS]))
     types = {at: str(field.type) for at, field in enumerate(islice(schema, _COLUMNS))}
-    notes = [] if table is not None else [f"rows are not shown, as it has {format_size(part.size)}"]
-    names, (stored, levels) = schema.names, _pandas_layout(part.leaf)
-    for (name, _), level in zip(reversed(stored), reversed(levels), strict=False):
-        if level == b"null" and name in names:
-            names[names.index(name)] = "(index)"
-    for name, form in stored:
-        if (at := schema.get_field_index(name)) < 0:
-            notes.append(f"column {name} holds Python objects, which are not shown")
-        elif at in types and isinstance(form, trees.Branch):
-            categories = _categories(values, form, columns[at]) if at in columns else None
-            types[at] = "category codes" if categories is None else "category"
-            columns |= {} if categories is None else {at: categories}
+    types |= {at: "category" for at, kind in types.items() if kind.startswith("dictionary")}
+    names = schema.names
+    for at, level in enumerate(reversed(_index_levels(part.leaf)[: len(names)]), 1):
+        names[-at] = "(index)" if level == b"null" else names[-at]
+    too_large = f"rows are not shown, as it has {format_size(part.size)}"
     return {
         "kind": "table",
         "columns": [{"name": names[at], "type": kind} for at, kind in types.items()],
         "rows": list(zip(*(map(_cell, it.to_pylist()) for it in columns.values()), strict=True)),
         "total_rows": total,
         "total_columns": len(schema),
-        "note": "; ".join(notes[:3]) or None,
+        "note": too_large if table is None else None,
     }
 
 
@@ -146,33 +137,16 @@ def _first_rows(values: Values, leaf: Leaf, count: int, size: int) -> tuple[Any,
         return table, reader.schema, rows if read == reader.num_record_batches else None
 
 
-def _pandas_layout(leaf: Leaf) -> tuple[list[tuple[str, trees.Tree]], list[bytes]]:
-    """Return each stored column's name and form, and the names of those that end it as an index."""
+def _index_levels(leaf: Leaf) -> list[bytes]:
+    """Return the names, as JSON, of the columns that end a pandas table as its index."""
     if leaf.format != "pandas" or leaf.extra is None:
-        return [], []
-    columns, levels, span = (
-        select(trees.dump(leaf.extra), [it], _no_fetch) for it in ("columns", "levels", "range")
-    )
-    pairs = (split(column, _no_fetch) for column in split(columns, _no_fetch))
-    stored = [(msgspec.json.decode(name), trees.parse(form)) for name, form in pairs]
-    return stored, [] if span else split(levels, _no_fetch)
+        return []
+    levels, span = (select(trees.dump(leaf.extra), [it], _no_fetch) for it in ("levels", "range"))
+    return [] if span else split(levels, _no_fetch)
 
 
 def _no_fetch(keys: list[str]) -> list[bytes]:
     raise ValueError("a table's layout names a stored value")
-
-
-def _categories(values: Values, form: trees.Branch, codes: Any) -> Any:
-    """Return the labels that a categorical column's codes stand for, if they can be read."""
-    import pyarrow as pa
-
-    numbers, leaf = codes.to_pylist(), form.parts[0]
-    if not isinstance(leaf, Leaf):
-        return None
-    labels, _, _ = _first_rows(values, leaf, max(numbers, default=0) + 1, Part("", leaf, "").size)
-    if labels is None or labels.num_columns != 1:
-        return None
-    return labels[0].take(pa.array([None if it < 0 else it for it in numbers], pa.int64()))
 
 
 def _cell(value: object) -> str | None:

@@ -84,10 +84,12 @@ def test_each_kind_of_part_has_a_preview(made):
         "raw": "bytes",
     }
     frame, grid, page, site, raw = (made("preview", task="data", part=n).json() for n in range(5))
-    assert frame["rows"][:2] == [[str(2**62), "small", "1"], [str(2**62 + 1), None, "2"]]
-    assert [it["name"] for it in frame["columns"]] == ["id", "size", "(index)"]
+    assert frame["rows"][:2] == [
+        [str(2**62), "small", "[1]", "1"],
+        [str(2**62 + 1), None, "[1]", "2"],
+    ]
+    assert [it["name"] for it in frame["columns"]] == ["id", "size", "tags", "(index)"]
     assert (len(frame["rows"]), frame["total_rows"]) == (min(made.rows, 20), made.rows)
-    assert "column tags holds Python objects" in frame["note"]
     assert (grid["rows"][1], grid["total_rows"]) == (["3", "4", "5"], made.rows)
     assert (page["text"][:8], page["cut"]) == ("<script>", made.rows > 4)
     assert site["entries"] == [{"name": 'café "<b>".html', "bytes": 25 * made.rows}]
@@ -126,5 +128,5 @@ def test_a_table_that_cannot_be_mapped_shows_its_rows_only_if_it_is_small(local_
         assert len(previews.preview(values, frame)["rows"]) == 20
         monkeypatch.setattr(previews, "_FETCHED_BYTES", frame.size - 1)
         shown = previews.preview(values, frame)
-    assert (shown["rows"], len(shown["columns"])) == ([], 3)
+    assert (shown["rows"], len(shown["columns"])) == ([], 4)
     assert shown["note"].startswith("rows are not shown")

@@ -101,6 +101,8 @@ def samples():
         "index": pd.Index(["a", "b"], name="key"),
         "unique": sales.shop.astype("string").unique(),
         "pandas scalars": [pd.Timestamp(1, tz=BERLIN), pd.Timedelta(1), pd.NaT, pd.NA],
+        "polars series with no name": pl.Series(range(MANY)),
+        "dates and a number": pd.Series([date(2024, 1, 31), 1.5]),
         "polars frame": pl.DataFrame({"a": range(MANY), "b": "x"}).cast({"b": pl.Categorical}),
         "plain polars frame": pl.DataFrame(
             {"a": range(MANY), "b": "some longer text", "c": datetime(2024, 1, 1, tzinfo=BERLIN)}

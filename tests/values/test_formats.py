@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -17,7 +18,7 @@ import pytest
 
 from dagexec import File
 from dagexec.model import trees
-from dagexec.runtime.data import holding, reading, writing
+from dagexec.runtime.data import exporting, holding, reading, writing
 from tests.values.samples import MANY, Fit, Report, Split, assert_same, samples
 
 SAMPLES = samples()
@@ -40,6 +41,24 @@ def test_a_value_comes_back_as_it_was(name, objects, monkeypatch):
     assert_same(reading.read(holding.hold(sent), Any, objects), sent)
     assert json.loads(trees.json_form(data)) == json.loads(writing.describe(sent))
     assert len(trees.json_form(data)) < 300
+
+
+def test_other_programs_find_every_column_of_a_pandas_table_and_its_labels(objects, tmp_path):
+    columns = {"size": ["small", None], "price": [Decimal("1.5")] * 2, "tags": [["a"], []]}
+    frame = pd.DataFrame({**columns, "mixed": [1, "a"]}).astype({"size": "category"})
+
+    exporting.save(trees.parse(writing.pack(frame, Any, objects)), tmp_path / "saved", objects)
+
+    assert pl.read_ipc(tmp_path / "saved").to_dict(as_series=False) == {
+        **columns,
+        "mixed": ["1", "a"],
+    }
+
+
+def test_a_custom_calendar_is_dropped_rather_than_changed(objects):
+    calendar = pd.offsets.CustomBusinessDay(holidays=["2024-01-08"])
+    days = pd.date_range("2024-01-01", periods=3, freq=calendar)
+    assert travel(days, objects).freq is None
 
 
 def mapped_file(array):

@@ -1,14 +1,16 @@
 """pandas objects, as Arrow IPC files.
 
 Columns are converted one by one, because Arrow's own conversion of a frame changes some (lists
-become arrays, and labels text) and gives back columns that cannot be assigned to. pyarrow is
-imported late, since a run in process does not need it.
+become arrays, and labels text) and gives back columns that cannot be assigned to. What it would
+change is read back from the layout, not from the file. pyarrow is imported late, since a run in
+process does not need it.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from functools import partial
+from math import isnan
 from types import NoneType
 from typing import Any
 
@@ -105,7 +107,9 @@ def _to_arrow(frame: Any) -> tuple[Any, dict[str, Any]]:
         if isinstance(dtype, pd.ArrowDtype):
             arrays[name], form = pa.array(column.array), "arrow"
         elif isinstance(dtype, pd.CategoricalDtype):  # Arrow would lose what `cut` makes.
-            arrays[name], form = pa.array(column.array.codes), [dtype.categories, dtype.ordered]
+            codes, labels = column.array.codes, _for_other_readers(dtype.categories)
+            arrays[name] = pa.DictionaryArray.from_arrays(codes.clip(0), labels, mask=codes < 0)
+            form = [dtype.categories, dtype.ordered]
         elif not isinstance(dtype, np.dtype):
             extensions[name], arrays[name], form = column.array, None, "extension"
         elif dtype.kind in "biufmM" and dtype.isnative and dtype.itemsize <= 8:
@@ -113,7 +117,7 @@ def _to_arrow(frame: Any) -> tuple[Any, dict[str, Any]]:
         elif dtype.kind == "O" and (found := _uniform(column.to_numpy())):
             arrays[name], form = found
         else:
-            form = column.to_numpy()
+            arrays[name], form = _for_other_readers(column), column.to_numpy()
         forms.append([name, form])
     metadata = None
     if extensions:
@@ -132,7 +136,7 @@ def _to_arrow(frame: Any) -> tuple[Any, dict[str, Any]]:
         "range": [index.start, index.stop, index.step] if type(index) is pd.RangeIndex else None,
         "levels": list(index.names),
         "is_multi": isinstance(index, pd.MultiIndex),
-        "freq": index.freqstr if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) else None,
+        "freq": _frequency(index),
     }
     return pa.table(arrays, metadata=metadata).combine_chunks(), layout
 
@@ -156,8 +160,30 @@ def _uniform(cells: Any) -> tuple[Any, str] | None:
     for missing, form in ((NoneType, "None"), (float, "NaN")):
         present = kinds - {missing}
         if len(present) == 1 and (arrow_type := types.get(present.pop())) is not None:
-            with suppress(pa.ArrowException, TypeError):  # A float that is not NaN.
+            if missing is float and any(type(it) is float and not isnan(it) for it in cells):
+                return None  # Arrow would take 1.5 for a date.
+            with suppress(pa.ArrowException):
                 return pa.array(cells, arrow_type, from_pandas=True), form
+    return None
+
+
+def _for_other_readers(column: Any) -> Any:
+    """Return the nearest that Arrow has, or else text, for commands and `dagexec get`."""
+    import pyarrow as pa
+
+    cells = column.to_numpy()
+    with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+        return pa.array(cells, from_pandas=True)
+    texts = (None if it is None else str(it).encode(errors="backslashreplace") for it in cells)
+    return pa.array(texts, pa.large_string(), size=len(cells))
+
+
+def _frequency(index: Any) -> str | None:
+    """Return the name of an index's frequency, unless that leaves something out, as holidays."""
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
+        with suppress(ValueError):
+            if pd.tseries.frequencies.to_offset(index.freqstr) == index.freq:
+                return str(index.freqstr)
     return None
 
 
@@ -190,8 +216,7 @@ def _from_arrow(memory: memoryview, layout: dict[str, Any]) -> Any:
     else:
         frame.index = pd.Index(arrays[-1], arrays[-1].dtype, name=names[0], tupleize_cols=False)
     if layout["freq"]:
-        with suppress(ValueError):  # The name of a custom calendar does not say enough.
-            frame.index.freq = layout["freq"]
+        frame.index.freq = layout["freq"]
     return frame
 
 
@@ -200,7 +225,8 @@ def _column(table: Any, name: str, form: Any, memory: memoryview) -> Any:
         return form
     column = table[name]
     if isinstance(form, list):
-        return pd.Categorical.from_codes(np.array(column.to_numpy()), *form)
+        codes = (chunk.indices.fill_null(-1).to_numpy() for chunk in column.chunks)
+        return pd.Categorical.from_codes(np.concatenate([np.empty(0, "int8"), *codes]), *form)
     if form == "arrow":
         return pd.arrays.ArrowExtensionArray(column)
     if form == "extension":

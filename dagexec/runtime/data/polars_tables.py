@@ -28,6 +28,7 @@ class Polars(Format):
         if pl.Object in frame.dtypes:
             raise ValueError("a Polars column of Python objects cannot travel")
         is_portable = all(dtype.base_type().__name__ in _IN_ARROW_TOO for dtype in frame.dtypes)
+        is_portable &= "" not in frame.columns  # Polars names such a column when Arrow gives it.
         form = "series" if is_series else ""
         return Packed(form, frame.write_ipc, int(frame.estimated_size()), is_portable)
 
