@@ -1,6 +1,7 @@
 """What a command is given as its inputs, and what becomes its value."""
 
 import os
+import re
 import select
 from pathlib import Path
 
@@ -71,6 +72,18 @@ def fitting(variables: dict[str, bytes]) -> dict[str, str]:
         if size <= min(room, _VARIABLE_BYTES) and "\0" not in text:
             found[variable], room = text, room - size
     return found
+
+
+def leave_unset(variable: str, command: str) -> None:
+    """Raise `Problem` if a command would expand a variable that does not fit to nothing."""
+    reason = (
+        f"{variable} cannot be set, since its value is too long or holds a NUL; "
+        'read it from the file "$DAGEXEC_INPUTS"'
+    )
+    if re.search(rf"\${variable}\b|\$\{{#?{variable}\b(?!:?[-+=?])", command):
+        raise Problem("value", reason)
+    if "DAGEXEC_INPUTS" not in command and variable not in command:  # Its script may.
+        os.write(2, f"dagexec: {reason}\n".encode())
 
 
 def outputs(assignment: Assignment, host: Host) -> Ref:

@@ -149,10 +149,11 @@ class Shell:
         scoped = command_values.scoped(assignment, host)
         if assignment.is_item:
             own["DAGEXEC_ITEM"] = as_text(given.pop(assignment.spec.item_name))
-        own |= command_values.fitting(
-            {input_variable(name): data for name, data in given.items()}
-            | {_scoped_variable(name): data for name, data in scoped.items()}
-        )
+        wanted = {input_variable(name): data for name, data in given.items()}
+        wanted |= {_scoped_variable(name): data for name, data in scoped.items()}
+        own |= command_values.fitting(wanted)
+        for variable in sorted(wanted.keys() - own.keys()):
+            command_values.leave_unset(variable, str(assignment.spec.run))
         large = {name: data for name, data in scoped.items() if _scoped_variable(name) not in own}
         inputs = {name: msgspec.Raw(data) for name, data in (large | given).items()}
         return own | {"DAGEXEC_INPUTS": self._json_file("inputs.json", inputs)}

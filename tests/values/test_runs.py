@@ -130,10 +130,25 @@ def test_commands_give_outputs_and_take_fields_as_variables(run, tmp_path):
     flow.add("show", run=show, inputs=inputs | {"long": "long"}, value="stdout")
 
     found = values(run(flow))
+    flow.add("careless", run='echo "/data/$DAGEXEC_INPUT_LONG"', inputs={"long": "long"})
 
+    assert "INPUT_LONG cannot be set" in run(flow, only=["careless"])["careless"].error.message
     assert [file.read_text() for file in found["names"]] == ["x\n", "y\n"]
     assert all(type(each["app"]) is File for each in found["build"])
     assert (found["show"], len(found["long"])) == ("[1]|a b|whole\nid\n|null|unset|", 140_000)
+
+
+@only("threads", "local")
+def test_a_condition_does_not_take_a_description_for_the_value(run):
+    flow = Workflow("conditions")
+    flow.add("arrays", jobs.arrays)
+    flow.add("there", run="true", only_if="tasks.arrays.value[0] != null")
+    flow.add("size", run="true", only_if="size(tasks.arrays.value[0]) > 0")
+
+    result = run(flow)
+
+    assert result["there"].ok
+    assert "which a condition cannot read" in result["size"].error.message
 
 
 @only("fleet")
