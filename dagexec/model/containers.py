@@ -128,3 +128,17 @@ def _slots(dataclass: Any) -> list[str]:
     from dataclasses import fields
 
     return [field.name for field in fields(dataclass)]
+
+
+def copied(value: Any) -> Any:
+    """Copy plain containers at every depth. Any other object is shared."""
+    try:
+        return _copy(value)
+    except RecursionError:  # It contains itself, so it is shared too.
+        return value
+
+
+def _copy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copy(each) for key, each in value.items()}
+    return type(value)(map(_copy, value)) if type(value) in (list, set, tuple) else value

@@ -8,6 +8,7 @@ from typing import Any, get_args, get_origin
 import msgspec
 
 from dagexec.model import trees
+from dagexec.model.containers import copied
 from dagexec.model.fields import select
 from dagexec.model.params import Param, as_object
 from dagexec.model.refs import Held, Ref, with_lists
@@ -21,6 +22,7 @@ from dagexec.scheduler.sources import InputSource
 
 def read_param(value: Any, annotation: Any, declared: Param | None) -> Any:
     """Return a param's value. Like each reader here, it raises ValueError if that does not fit."""
+    value = copied(value)  # Or a change to it would reach the process's later tasks.
     if annotation in (Any, object):
         return as_object(value, declared)
     return values.convert_param(value, annotation)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, Unpack, overload
 from msgspec.structs import replace
 
 from dagexec.authoring.keywords import TaskKeys
+from dagexec.model.containers import copied
 from dagexec.model.events import Progress, TaskError
 from dagexec.model.params import as_objects
 from dagexec.model.specs import Function, Handle, Settings, Task
@@ -88,9 +89,8 @@ class Context(ContextBase):
         """The params of its workflow and any around that, each as its declared type."""
         settings = self._host.run_context.settings
         params = as_objects(settings.params, settings.param_specs)
-        if scope := self._assignment.scope:
-            return Params(params, scope, lambda binding: read_binding(binding, Any, self._host))
-        return MappingProxyType(params)
+        read = partial(read_binding, annotation=Any, host=self._host)
+        return Params(params, self._assignment.scope or {}, read, copied)
 
     @property
     def scheduled_for(self) -> datetime | None:
@@ -153,8 +153,6 @@ class Context(ContextBase):
         Takes what `Workflow.add` takes. It may need other tasks spawned here, and this task's
         ancestors. This task settles after all that it spawned.
         """
-        from dagexec.runtime.serialization import copied
-
         self._builder = self._builder or self._new_builder()
         if len(self._builder.tasks) >= (most := self._builder.settings.max_tasks):
             raise Problem("value", f"spawn: more tasks would take the run past max_tasks, {most:,}")

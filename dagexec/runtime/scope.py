@@ -22,15 +22,21 @@ class Params(Mapping[str, Any]):
     """A sub-workflow's params over those of its run. Each is read when it is first asked for."""
 
     def __init__(
-        self, of_run: Mapping[str, Any], scope: Scope, read: Callable[[Binding], Any]
+        self,
+        of_run: Mapping[str, Any],
+        scope: Scope,
+        read: Callable[[Binding], Any],
+        read_of_run: Callable[[Any], Any] = lambda value: value,
     ) -> None:
         own = {name: binding for name, binding in scope.items() if name != ITEM}
-        self._all, self._read = {**of_run, **own}, read
+        self._all, self._read, self._read_of_run = {**of_run, **own}, read, read_of_run
+        self._found: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        if type(value := self._all[name]) is Binding:
-            value = self._all[name] = self._read(value)
-        return value
+        if name not in self._found:
+            value = self._all[name]
+            self._found[name] = (self._read if type(value) is Binding else self._read_of_run)(value)
+        return self._found[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._all

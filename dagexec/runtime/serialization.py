@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dagexec.errors import Fault
+from dagexec.model.containers import copied
 from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from dagexec.runtime import values
@@ -76,20 +77,6 @@ def snapshot(tasks: list[Task]) -> list[Task]:
         copy(task) if task.args or type(task.for_each) is list or task.spec.workflow else task
         for task in tasks
     ]
-
-
-def copied(value: Any) -> Any:
-    """Copy plain containers at every depth. Any other object is shared."""
-    try:
-        return _copy(value)
-    except RecursionError:  # It contains itself, so it is shared too.
-        return value
-
-
-def _copy(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _copy(each) for key, each in value.items()}
-    return type(value)(map(_copy, value)) if type(value) in (list, set, tuple) else value
 
 
 def pack_plainly(value: Any, annotation: Any, pack: Pack) -> bytes | None:

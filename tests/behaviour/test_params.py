@@ -33,6 +33,13 @@ def test_functions_get_objects_and_commands_get_text(stage):
 
 
 @in_one_mode
+def test_a_task_that_changes_a_param_changes_nobody_elses(stage):
+    flow = stage.flow({"hosts": ["a"]})
+    flow.add("extend", tasks.extend, for_each=["b", "c"], concurrency=1)
+    assert values(stage.run(flow))["extend"] == [[["a", "b"]] * 2, [["a", "c"]] * 2]
+
+
+@in_one_mode
 def test_params_and_items_are_filled_into_env_cwd_args_and_names(stage):
     for name in ("a", "b"):
         (stage.folder / name).mkdir()

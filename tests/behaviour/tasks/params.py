@@ -46,3 +46,9 @@ def reports(folder) -> list[dict[str, File | str]]:
 
 def keep(value):
     return value
+
+
+def extend(ctx: Context, item, hosts: list):
+    hosts.append(item)
+    ctx.params["hosts"].append(item)
+    return [hosts, ctx.params["hosts"]]
