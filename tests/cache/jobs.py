@@ -62,3 +62,9 @@ def measures(file: File):
 
 def large():
     return fresh() * 10_000
+
+
+def proxy():
+    from urllib.request import getproxies
+
+    return getproxies()["gopher"]

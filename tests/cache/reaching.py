@@ -183,24 +183,12 @@ REACHED = {
 }
 
 NAMES_A_VARIABLE = [
-    "import os\ndef task(): return os.environ['EU_REGION']",
-    "import os\ndef task(): return os.environ.get('EU_REGION', 'none')",
-    "def task():\n import os\n return os.getenv('EU_REGION')",
-    "import os, random\nrandom.seed(os.environ['EU_REGION'])\ntask = lambda: random.random()",
+    "import os\ndef task(): return os.environ['SSH_REGION']",
+    "import os\ndef task(): return os.environ.get('SSH_REGION', 'none')",
+    "def task():\n import os\n return os.getenv('SSH_REGION')",
+    "import os, random\nrandom.seed(os.environ['SSH_REGION'])\ntask = lambda: random.random()",
 ]
-"""These return something else when the variable `EU_REGION` changes, as do the next."""
-
-COMPUTES_A_VARIABLE = [
-    "import os\ndef task(zone='EU'): return os.environ[f'{zone}_REGION']",
-    "import os\ndef task(rest='_REGION'): return os.getenv('EU' + rest)",
-    "import os\ndef task(): return os.getenv('eu_region'.upper())",
-    "import os\ndef task(): return [os.environ[it] for it in os.environ if it[:3] == 'EU_']",
-    "from os import environ as found\ndef task(): return found['eu_region'.upper()]",
-    "from os import getenv as read\ndef task(): return read('eu_region'.upper())",
-    "import os\ndef task(): return os.path.expandvars('in $EU_REGION')",
-    "import subprocess\ndef task(): return subprocess.getoutput('echo $EU_REGION')",
-    "import os, random\nrandom.seed(os.getenv('EU' + '_REGION'))\ntask = lambda: random.random()",
-]
+"""These return something else when the variable `SSH_REGION` changes."""
 
 CALLERS = {
     "main program": "random.seed(int(sys.argv[1]))\nreport()",

@@ -21,7 +21,6 @@ from tests.cache import jobs
 from tests.cache.programs import imported, write
 from tests.cache.reaching import (
     CALLERS,
-    COMPUTES_A_VARIABLE,
     IN_DOUBT,
     NAMES_A_VARIABLE,
     REACHED,
@@ -54,17 +53,16 @@ def test_an_edit_elsewhere_does_not(tmp_path, text):
     assert examine(tmp_path / "a", text, 1) == examine(tmp_path / "b", "\n#\n" + dedent(text), 2)
 
 
-@pytest.mark.parametrize("text", NAMES_A_VARIABLE + COMPUTES_A_VARIABLE)
-def test_a_variable_counts_if_it_may_be_read(tmp_path, monkeypatch, text):
+@pytest.mark.parametrize("text", NAMES_A_VARIABLE)
+def test_a_variable_of_a_session_counts_if_it_is_named(tmp_path, monkeypatch, text):
     def after_setting(name, value):
         monkeypatch.setenv(name, value)
         return examine(tmp_path, text)
 
-    before, after = after_setting("EU_REGION", "north"), after_setting("EU_REGION", "south")
+    before, after = after_setting("SSH_REGION", "north"), after_setting("SSH_REGION", "south")
     assert before[1] != after[1]
     assert before[0] != after[0]
     assert after_setting("SSH_TTY", "/dev/pts/77") == after
-    assert (after_setting("UNRELATED", "1") == after) == (text in NAMES_A_VARIABLE)
 
 
 @pytest.mark.parametrize("main", CALLERS.values(), ids=CALLERS)

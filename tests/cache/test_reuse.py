@@ -214,6 +214,20 @@ def test_a_command_depends_on_variables_that_only_its_programs_read(place, monke
     assert [run(it, "7") for it in ("TMUX_PANE", "BUILD_ID")] == [("-O2", True)] * 2
 
 
+@on("local")
+def test_a_function_depends_on_variables_that_only_a_library_reads(place, monkeypatch):
+    def run(name, value):
+        monkeypatch.setenv(name, value)
+        flow = place.flow()
+        flow.add("proxy", jobs.proxy, cache=True)
+        with Client() as client:
+            result = client.run(flow)["proxy"]
+        return result.value, result.cached
+
+    assert [run("gopher_proxy", it) for it in "ab"] == [("a", False), ("b", False)]
+    assert run("TMUX_PANE", "7") == ("b", True)
+
+
 def test_a_fleet_without_storage_keeps_files_in_redis(fleet, tmp_path):
     fleet.start_worker(slots=1, imports=["tests.cache.jobs"], env={"DAGEXEC_STORAGE": ""})
     flow = Workflow(defaults={"cache": True})

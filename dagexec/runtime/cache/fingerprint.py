@@ -104,13 +104,6 @@ class _Walk:
     def _note_texts(self, atoms: Iterable[Any]) -> None:
         self._named_variables.update(self._variables.intersection(atoms))
 
-    def _note_library(self, module: str, function: str = "") -> None:
-        """A function that is reached by itself, as after `from os import getenv`, may read any."""
-        self._reads_any_variable |= (
-            module.partition(".")[0] in variables.PACKAGES_THAT_READ_ANY
-            or function in variables.READERS | variables.READ_ANY
-        )
-
     def _visit(self, value: Any) -> list[Any]:
         """Add an object itself to the digest, and return its parts."""
         kind = type(value)
@@ -153,11 +146,9 @@ class _Walk:
             return (reach.of_module if kind is Whole else reach.of_setup)(value.namespace)
         self._reads_any_variable |= value is os.environ or value is os.environb
         if issubclass(kind, types.ModuleType):
-            self._note_library(value.__name__)
             version = version_of(value.__name__)
             return [value.__name__, version] if version else _own_module(value)
         if name := _name_in_a_library(value):
-            self._note_library(*name[:2])
             return name
         if issubclass(kind, type):
             return reach.of_class(value)

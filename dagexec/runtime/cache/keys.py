@@ -167,6 +167,7 @@ class KeyMaker:
     def _of_function(self, spec: TaskSpec, function: Function) -> bytes:
         code = [
             sys.version_info[:],
+            os.environ,  # Any library may read any variable, as boto3 reads `AWS_REGION`.
             function,
             providers.makers_for(signature_of(function).parameters),
         ]

@@ -14,7 +14,6 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from dagexec.runtime import origins
-from dagexec.runtime.cache import variables
 from dagexec.runtime.cache.doubt import NotCacheable
 from dagexec.runtime.cache.libraries import version_of
 from dagexec.runtime.cache.references import (
@@ -48,7 +47,6 @@ _ABOUT_A_CLASS = frozenset(
 """These follow from the rest, and differ between processes."""
 _DATA = (str, bytes, int, float, tuple, list, dict, set, frozenset, PurePath)
 _MISSING = ("missing",)
-_COMPUTED_VARIABLE = re.compile(r"\b(environ|getenv)\b(?!\.update\(|(\.\w+)?[\[(]'\w+'[\]),])")
 
 
 class Named(NamedTuple):
@@ -84,8 +82,6 @@ def of_function(function: FunctionType) -> Iterator[Any]:
         dynamic.add("sys.modules")
     if dynamic:
         raise NotCacheable(f"{function.__qualname__} uses {min(dynamic)}, so it may run any code")
-    if found.reads_any_variable:
-        yield os.environ
     if "globals" in unbound:
         yield Whole(namespace)
     yield from (_look_up(name, namespace) for name in found.globals)
@@ -141,8 +137,6 @@ def of_statement(setup: Setup, namespace: Namespace) -> Iterator[Any]:
         value = follow(name, namespace)
         if value is os.environ or value is os.getenv:
             yield re.findall(r"\w+", setup.text)  # These may be names of variables.
-            if _COMPUTED_VARIABLE.search(setup.text):
-                yield os.environ
         elif isinstance(value, (FunctionType, Mapping, *_DATA)) or _is_users_method(value):
             yield Named(".".join(name), value)
 
@@ -214,8 +208,6 @@ def _imported(statement: Import, namespace: Namespace) -> Iterator[Any]:
     name = resolve_name("." * statement.level + statement.module, namespace.get("__package__"))
     if version := version_of(name):
         yield version
-        if name.partition(".")[0] in variables.PACKAGES_THAT_READ_ANY:
-            yield os.environ
         return
     try:
         module = builtins.__import__(name, fromlist=statement.names or ())

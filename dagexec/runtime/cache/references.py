@@ -9,8 +9,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple, TypeAlias
 
-from dagexec.runtime.cache import variables
-
 Dotted: TypeAlias = tuple[str, ...]
 """A global name, and the attributes that are taken from it in turn."""
 
@@ -21,11 +19,6 @@ _IN_A_QUERY = re.compile(r"@([A-Za-z_][\w.]*)")
 """How pandas's `query` and `eval` name a variable of their caller."""
 _SETS_UP = re.compile(r"seed|^set_?up|^set_|^configure|^init")
 """The names of functions that are called for their effect even if their value is kept."""
-_WITH_A_LITERAL = re.compile(
-    r"text (BINARY|STORE)_SUBSCR"
-    r"|(get )?(PUSH_NULL )?text ((text|LOAD_(CONST|FAST|GLOBAL|DEREF)) )?(KW_NAMES )?(PRE)?CALL\b"
-)
-"""The steps that follow `environ` or `getenv` when a variable's name is written out."""
 
 
 class Import(NamedTuple):
@@ -43,8 +36,6 @@ class References(NamedTuple):
     imports: list[Import]
     names: set[str]
     """Every global, attribute and imported name."""
-    reads_any_variable: bool = False
-    """It may read an environment variable whose name it does not hold."""
 
 
 class Setup(NamedTuple):
@@ -68,7 +59,7 @@ class Top(NamedTuple):
 def references_of(code: CodeType) -> References:
     found = References([], [], set(code.co_names))
     steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
-    is_in_a_name, reads_any = False, any(map(_reads_any_variable, _windows(steps)))
+    is_in_a_name = False
     for position, step in enumerate(steps):
         # Where branches meet, the attribute may be that of any of them.
         if is_in_a_name and step.opname in _ATTRIBUTES and not step.is_jump_target:
@@ -86,25 +77,7 @@ def references_of(code: CodeType) -> References:
             found.globals.extend(inner.globals)
             found.imports.extend(inner.imports)
             found.names.update(inner.names)
-            reads_any |= inner.reads_any_variable
-    return found._replace(globals=list(dict.fromkeys(found.globals)), reads_any_variable=reads_any)
-
-
-def _windows(steps: list[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
-    return (steps[at : at + 7] for at, step in enumerate(steps) if isinstance(step.argval, str))
-
-
-def _reads_any_variable(steps: list[dis.Instruction]) -> bool:
-    first, *rest = steps
-    if first.argval in variables.READERS:
-        return not _WITH_A_LITERAL.match(" ".join(map(_word, rest)))
-    return first.argval in variables.READ_ANY and first.opname in (*_ATTRIBUTES, "IMPORT_FROM")
-
-
-def _word(step: dis.Instruction) -> str:
-    if step.opname in _ATTRIBUTES and step.argval in ("get", "setdefault"):
-        return "get"
-    return "text" if step.opname == "LOAD_CONST" and type(step.argval) is str else step.opname
+    return found._replace(globals=list(dict.fromkeys(found.globals)))
 
 
 def names_in(annotation: object) -> list[Dotted]:

@@ -1,24 +1,10 @@
-"""The environment variables that a task depends on: those that it names, or in doubt all."""
+"""The environment variables that a task depends on: all but those of a session or a slot."""
 
 import re
 from collections.abc import Collection, Mapping
 from fnmatch import translate
 
 from dagexec.model.resources import DEVICES_VARIABLE, THREAD_VARIABLES
-
-READERS = frozenset({"environ", "environb", "getenv", "getenvb"})
-"""The ways in which code reads a variable by its name."""
-READ_ANY = frozenset(
-    {"expandvars", "popen", "posix_spawn", "posix_spawnp", "system"}
-    | {"create_subprocess_exec", "create_subprocess_shell"}
-)
-"""Functions that read variables which the code does not name, or hand them all on."""
-PACKAGES_THAT_READ_ANY = frozenset(
-    {"subprocess", "sh", "plumbum", "invoke", "pexpect"}
-    | {"pydantic_settings", "dynaconf", "environs", "environ", "decouple"}
-)
-ALWAYS = frozenset({"TZ", "LANG", "LC_ALL"})
-"""Python itself reads these."""
 
 _OF_A_SESSION = (
     *("PWD", "OLDPWD", "_", "SHLVL", "TMPDIR", "HOSTNAME", "DAGEXEC_*", "PYTEST_CURRENT_TEST"),
@@ -43,5 +29,5 @@ def chosen(
         (name, value)
         for name, value in environment.items()
         if name not in _OF_A_SLOT
-        if name in named or name in ALWAYS or (takes_all and not _is_of_a_session(name))
+        if name in named or (takes_all and not _is_of_a_session(name))
     )
