@@ -62,18 +62,22 @@ class RegistryClient:
         self,
         name: str,
         first: date | str,
-        last: date | str,
+        last: date | str = "now",
         *,
         concurrency: int = 1,
         params: Mapping[str, Any] | None = None,
+        redo: bool = False,
         dry_run: bool = False,
     ) -> Backfill:
         """Have the fleet run each scheduled time from `first` to `last` that has not succeeded.
 
-        It returns at once; `workflow(name).backfills` shows the progress.
+        With `redo` it runs them all. It returns at once; `workflow(name).backfills` shows the
+        progress.
         """
         registry = self._service.workflows
-        return registry.backfill(name, str(first), str(last), concurrency, params, dry_run=dry_run)
+        return registry.backfill(
+            name, str(first), str(last), concurrency, params, redo=redo, dry_run=dry_run
+        )
 
     def cancel_backfill(self, name: str, backfill: str | None = None) -> list[Backfill]:
         """Cancel the backfill with an id, or every one of a workflow, and their runs."""

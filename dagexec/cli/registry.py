@@ -115,9 +115,12 @@ def backfill(
     first: Annotated[
         str | None, Option("--from", metavar="DATE", help="A date or time in the schedule's zone.")
     ] = None,
-    last: Annotated[str | None, Option("--to", metavar="DATE", help="The last, included.")] = None,
+    last: Annotated[
+        str | None, Option("--to", metavar="DATE", help="The last, included; by default, now.")
+    ] = None,
     jobs: Annotated[int, Option("-j", "--concurrency", metavar="N", help="Runs at once.")] = 1,
     params: Params = None,
+    redo: Annotated[bool, Option("--redo", help="Also run the times that succeeded.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count the runs.")] = False,
     wait: Annotated[
         bool, Option("--wait", help="Return when it has ended; exit 1 if any run failed.")
@@ -130,17 +133,19 @@ def backfill(
     as_json: Json = False,
 ) -> None:
     """Run each scheduled time in a range that has not succeeded. With no range, list backfills."""
-    from dagexec.cli.schedules import describe_backfill
+    from dagexec.cli.schedules import describe_backfill, describe_failed_runs
     from dagexec.service.preparation import Choices
 
     service = options.service()
-    if first is None and last is None and not (params or dry_run or wait):
+    if first is None and last is None and not (params or redo or dry_run or wait):
         _list_or_cancel(service, name, cancel, as_json)
         return
-    if first is None or last is None or cancel is not None:
-        raise UsageError("give --from and --to for a new backfill, or only --cancel to end one")
+    if first is None or cancel is not None:
+        raise UsageError("give --from for a new backfill, or only --cancel to end one")
     given = Choices.typed(params, None).params
-    made = service.workflows.backfill(name, first, last, jobs, given, dry_run=dry_run)
+    made = service.workflows.backfill(
+        name, first, last or "now", jobs, given, redo=redo, dry_run=dry_run
+    )
     if not dry_run:
         say(describe_backfill(made))
         service.warn_if_unattended()
@@ -152,6 +157,8 @@ def backfill(
         show(f"would start {runs_needed}: of {times}, {made.skipped:,} succeeded already")
     else:
         show(describe_backfill(made) if wait else made.id)
+    for line in describe_failed_runs(made):
+        say(line)
     if wait and not dry_run and (made.status != "finished" or made.failed):
         raise Exit(1)
 

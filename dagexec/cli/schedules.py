@@ -117,6 +117,16 @@ def describe_backfill(backfill: Backfill) -> str:
     return f"backfill {backfill.id}, {first} to {last}: {backfill.status}{why}; {progress}"
 
 
+def describe_failed_runs(backfill: Backfill) -> list[str]:
+    """Name a backfill's first runs that failed, a line for each."""
+    lines = [
+        f"{timetable.format_time(backfill.schedule, time)} failed; see: dagexec status {run}"
+        for run, time in backfill.failures.items()
+    ]
+    more = backfill.failed - len(lines)
+    return lines + [f"and {more:,} more"] * (more > 0)
+
+
 def _next(info: "WorkflowInfo") -> str | None:
     if info.problem:
         return info.problem

@@ -24,5 +24,7 @@ class RunCode(Struct, frozen=True, omit_defaults=True):
     size: int = 0
     """Of that archive, in bytes."""
     is_in_storage: bool = False
+    is_registered: bool = False
+    """It is a registered workflow's, so all runs share one copy in storage."""
     archive: bytes = b""
     """The archive itself, until it has been sent."""

@@ -85,6 +85,10 @@ class Backfill(Struct, frozen=True):
     """It has started or skipped every time up to this one."""
     problem: str | None = None
     """Why it failed, or what keeps it from starting its next run."""
+    redo: bool = False
+    """It also runs the times that have succeeded."""
+    failures: dict[str, int] = {}
+    """The scheduled time of each of its first few runs that failed."""
 
     @property
     def is_under_way(self) -> bool:

@@ -63,7 +63,7 @@ def with_backfill(state: WorkflowState, backfill: Backfill) -> WorkflowState:
 def _times(schedule: Schedule, first: str, last: str, now: float) -> list[int]:
     try:
         start = timetable.parse_bound(schedule, first, is_end=False)
-        end = timetable.parse_bound(schedule, last, is_end=True)
+        end = now if last == "now" else timetable.parse_bound(schedule, last, is_end=True)
     except ValueError as error:
         raise UsageError(str(error)) from None
     if end < start:

@@ -27,6 +27,9 @@ _WATCHED_QUEUES = 16
 def register(store: RedisStore, graph: Graph, user: str) -> bool:
     """Register a graph. Returns False, and changes nothing, if it is the current version."""
     registry, name, code = Registry(store), graph.settings.name, graph.code
+    if code.snapshot and store.storage():
+        code = replace(code, is_in_storage=True, is_registered=True)
+        graph = replace(graph, code=code)
     _check_scheduled_run(graph, registry.now())
     declared, defaults = graph.settings.declared_params(), graph.settings.params
     params = pack({name: replace(it, default=defaults[name]) for name, it in declared.items()})
@@ -90,9 +93,9 @@ def _is_intact(store: RedisStore, workflow: Registration, graph: Graph) -> bool:
 def _store_version(
     store: RedisStore, graph: Graph, data: bytes, digest: str, user: str
 ) -> Definition:
-    """Store a version's graph and code. Its code is in Redis, so a coordinator needs no storage."""
+    """Store a version's graph and code."""
     version = f"workflow-{os.urandom(6).hex()}"
-    snapshots.send(store, version, graph.code, in_redis=True)
+    snapshots.send(store, version, graph.code)
     queues = dict.fromkeys(
         spec.queue
         for spec in all_specs(graph.tasks)

@@ -44,6 +44,7 @@ class Workflows(Protocol):
         concurrency: int = 1,
         params: Mapping[str, Any] | None = None,
         *,
+        redo: bool = False,
         dry_run: bool = False,
     ) -> Backfill: ...
 

@@ -120,19 +120,30 @@ class WorkflowService:
         concurrency: int = 1,
         params: Mapping[str, Any] | None = None,
         *,
+        redo: bool = False,
         dry_run: bool = False,
     ) -> Backfill:
         """Have the fleet run each past scheduled time in a range that has not succeeded.
 
-        With `dry_run` nothing is stored, and `skipped` counts the times that have succeeded.
+        With `redo` it runs them all. With `dry_run` nothing is stored, and `skipped` counts the
+        times that would not run.
         """
         graph = self._with_current(name, lambda it: registered.read_graph(self._store, it))
         user, now = self._runs.user, self._registry.now()
         new = backfills.new_backfill(graph, first, last, concurrency, params or {}, user, now)
-        if dry_run:
+        if redo:
+            new = replace(new, redo=True)
+        elif new.first <= (forgotten := self._registry.forgotten(name)):
+            raise UsageError(
+                f"{name!r} no longer records which times up to "
+                f"{timetable.format_time(new.schedule, forgotten)} succeeded; "
+                "start later, or run them all with --redo"
+            )
+        elif dry_run:
             succeeded, _ = self._registry.runs_for(name, list(times_left(new)))
-            return replace(new, skipped=len(succeeded))
-        self._change(name, lambda state: backfills.with_backfill(state, new))
+            new = replace(new, skipped=len(succeeded))
+        if not dry_run:
+            self._change(name, lambda state: backfills.with_backfill(state, new))
         return new
 
     def cancel_backfill(self, name: str, backfill: str | None = None) -> list[Backfill]:

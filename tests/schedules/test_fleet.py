@@ -4,10 +4,13 @@ import json
 import shutil
 from datetime import UTC, date, datetime
 from textwrap import dedent
+from unittest import mock
 
 import pytest
 
 from dagexec import Client, UsageError, Workflow
+from dagexec.backends.fleet.worker.housekeeping import Housekeeper
+from dagexec.storage.areas import RUNS
 from dagexec.testing.waiting import wait_until
 from tests.cli.user import User, until
 from tests.schedules.jobs import describe, nightly, one_command
@@ -118,8 +121,15 @@ def test_params_given_at_the_start_reach_conditions_and_sub_workflows(client):
     assert result["each[0]/say"].value == "test/2026-03-01/a 2026-03-01T02:30:00+00:00"
 
 
-def test_shipped_code_outlasts_runs_and_each_run_keeps_its_version(client, tmp_path):
+def test_shipped_code_outlasts_runs_and_each_run_keeps_its_version(running_fleet, client, tmp_path):
     folder, go = tmp_path / "code", tmp_path / "go"
+    store = running_fleet.store
+
+    def sweep():
+        """Return the snapshots that are left in storage, however young they are."""
+        with mock.patch("dagexec.storage.sweeping._LONGEST_GRACE", -60):
+            Housekeeper(store).sweep()
+        return [it for it in store.storage().driver.folders(RUNS) if it.startswith("code-")]
 
     def register(text):
         folder.mkdir()
@@ -137,8 +147,12 @@ def test_shipped_code_outlasts_runs_and_each_run_keeps_its_version(client, tmp_p
     go.touch()
     new = client.start("job")
     client.unregister("job")
+    assert not store.link.call("KEYS", store.link.key("snapshot", "?" * 32))
+    assert len(sweep()) == 2
     assert (old.retry().wait()["show"].value, new.wait()["show"].value) == ("one", "two")
     assert (old.info().version, new.info().version) == (1, 2)
+    old.delete()
+    assert len(sweep()) == 1
 
 
 def test_supersede_cancels_only_earlier_runs_that_wait_for_the_same_locks(
@@ -186,6 +200,7 @@ def test_the_commands(running_fleet, client, tmp_path):
         assert user.json("start job -p day=2026-03-09 --supersede --wait")["status"] == "succeeded"
         done = user.run("backfill job --from 2026-03-01 --to 2026-03-02 -j 2 --wait", status=1)
         assert done.stdout.endswith("finished; 1 succeeded, 1 failed\n")
+        assert f"03-02 02:30 CET failed; see: dagexec status {client.runs()[0].id}" in done.stderr
         user.run("pause --workflow job")
         assert "paused by" in user.run("workflows").stdout
         described = user.run("workflows job").stdout

@@ -1,6 +1,7 @@
 """What is stored when a coordinator acts on a workflow, at times that the test chooses."""
 
 import threading
+import time
 from contextlib import closing, nullcontext
 
 import pytest
@@ -394,23 +395,37 @@ def test_times_of_a_pause_are_counted_and_alert_nobody(fleet, client, registry, 
     assert "last_missed" in signals.figures()["job"]
 
 
-def test_a_success_is_remembered_behind_any_number_of_later_times(fleet, client, registry, step):
-    def backfill(last, **keys):
-        return client.backfill("job", "2020-01-01T00:00", last, **keys)
+def test_a_backfill_does_not_guess_at_successes_that_were_dropped(fleet, client, step):
+    def backfill(first, **keys):
+        return client.backfill("job", f"2020-01-01T00:{first}", "2020-01-01T00:01", **keys)
 
     client.register(Workflow("job", schedule={"every": "1m"}))
-    later = [it for number in range(10_000) for it in (2**31 + number, f"run{number}+")]
-    fleet.store.link.call("ZADD", fleet.store.link.key("workflow_times", "job"), *later)
+    link, times = fleet.store.link, fleet.store.link.key("workflow_times", "job")
+    link.call("ZADD", times, *(it for n in range(99_999) for it in (2**31 + n, f"run{n}+")))
+    first = backfill("00").first
     for _ in range(2):
-        first = backfill("2020-01-01T00:01", concurrency=2).first
-    for _ in range(4):
         step(first)
-    assert times_run(client) == [first, first + 60]
-    for run in client.runs():
-        end_as_success(fleet, run.id)
-    assert backfill("2020-01-01T01:01", dry_run=True).skipped == 2
+        end_as_success(fleet, client.runs()[0].id)
+    assert (times_run(client), link.call("ZCARD", times)) == ([first, first + 60], 100_000)
+    with pytest.raises(UsageError, match="which times up to Wed 2020-01-01 00:00 UTC succeeded"):
+        backfill("00")
+    assert backfill("01", dry_run=True).skipped == 1
+    assert backfill("00", redo=True).total == 2
+
+
+def test_a_time_that_is_redone_has_succeeded_only_if_the_new_run_does(fleet, client, step):
+    def backfill(**keys):
+        return client.backfill("job", "2020-01-01", "2020-01-01", **keys)
+
+    client.register(Workflow("job", schedule="@daily"))
+    step(first := backfill().first)
+    end_as_success(fleet, client.runs()[0].id)
+    assert [backfill(dry_run=True, redo=it).skipped for it in (False, True)] == [1, 0]
+    backfill(redo=True)
     step(first)
-    assert [it.skipped for it in client.workflow("job").backfills] == [0, 2]
+    assert times_run(client) == [first, first]
+    assert backfill(dry_run=True).skipped == 0
+    assert client.backfill("job", "2020-01-01", dry_run=True).last > time.time() - 24 * HOUR
 
 
 def test_a_workflow_owes_its_first_time_that_nothing_has_made_up_for(fleet, client, registry, step):

@@ -82,10 +82,13 @@ class WorkflowOperations(Operations):
         concurrency: int,
         params: dict[str, Any],
         dry_run: bool,
+        redo: bool = False,
     ) -> Backfill:
         rights.require(self._user, "backfill")
         workflows = self._service.workflows
-        backfill = workflows.backfill(name, first, last, concurrency, params, dry_run=dry_run)
+        backfill = workflows.backfill(
+            name, first, last, concurrency, params, redo=redo, dry_run=dry_run
+        )
         if not dry_run:
             self._log("began backfill %s of workflow %s", backfill.id, name, workflow=name)
         return backfill

@@ -85,6 +85,8 @@ class Backfill(Answer):
     skipped: int = Field(description="Times that another run had succeeded for.")
     running: dict[str, datetime] = Field(description="The scheduled time of each run under way.")
     problem: str | None = Field(description="Why it failed, or what it waits for.")
+    redo: bool = Field(description="It also runs the times that have succeeded.")
+    failures: dict[str, datetime] = Field(description="Its first runs that failed, as `running`.")
 
 
 class Workflow(Answer):
@@ -164,9 +166,10 @@ class BackfillRequest(Shape):
     """The range to run. Both ends are included, and are dates or times in the schedule's zone."""
 
     first: str = Field(alias="from")
-    last: str = Field(alias="to")
+    last: str = Field(alias="to", default="now")
     concurrency: int = Field(default=1, ge=1, lt=2**31, description="Runs at once.")
     params: dict[str, Any] = Field(default={}, description=_PARAMS)
+    redo: bool = Field(default=False, description="Also run the times that have succeeded.")
     dry_run: bool = Field(default=False, description="Only count the times.")
 
 

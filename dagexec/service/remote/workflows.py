@@ -70,9 +70,15 @@ class RemoteWorkflows:
         concurrency: int = 1,
         params: Mapping[str, Any] | None = None,
         *,
+        redo: bool = False,
         dry_run: bool = False,
     ) -> Backfill:
-        how = {"concurrency": concurrency, "params": _as_data(params), "dry_run": dry_run}
+        how = {
+            "concurrency": concurrency,
+            "params": _as_data(params),
+            "redo": redo,
+            "dry_run": dry_run,
+        }
         return self._server.act("backfill", Backfill, name=name, first=first, last=last, **how)
 
     def cancel_backfill(self, name: str, backfill: str | None = None) -> list[Backfill]:

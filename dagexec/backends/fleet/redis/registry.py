@@ -181,19 +181,19 @@ class Registry:
 
     def runs_for(self, name: str, times: Sequence[int]) -> tuple[set[int], dict[str, int]]:
         """Look at some ascending times. Returns those that succeeded, and each other run's time."""
-        key, hours = self._key("workflow_times", name), sorted({time // 3600 for time in times})
+        key = self._key("workflow_times", name)
         flat = self._link.call("ZRANGE", key, times[0], times[-1], "BYSCORE", "WITHSCORES")
-        # Second, since a success moves from there to here.
-        old = self._link.call("HMGET", self._key("workflow", name), *(f"hour:{it}" for it in hours))
         pairs = (
             flat if flat and isinstance(flat[0], list) else zip(flat[::2], flat[1::2], strict=True)
         )
         runs = {run: int(float(time)) for run, time in pairs}
         succeeded = {time for run, time in runs.items() if run.endswith(_SUCCEEDED)}
-        for hour, seconds in zip(hours, old, strict=True):
-            succeeded.update(hour * 3600 + int(it) for it in (seconds or b"").split())
         others = {run.decode(): time for run, time in runs.items() if time not in succeeded}
         return succeeded.intersection(times), others
+
+    def forgotten(self, name: str) -> int:
+        """Return the latest time whose success is no longer recorded, or 0."""
+        return int(self._link.call("HGET", self._key("workflow", name), "forgotten") or 0)
 
     def unknown(self, name: str) -> UnknownWorkflow:
         hint = did_you_mean(name, self.names("", _NAMES_FOR_A_HINT))

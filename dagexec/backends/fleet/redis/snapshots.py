@@ -1,7 +1,8 @@
 """Shipped code. A snapshot is named by its content, and is sent only if no run has it already.
 
 With storage, each run has a copy there, which goes when the run does. Without, runs share one in
-Redis, which goes with the last of them. Either way Redis lists the runs that have each snapshot.
+Redis, which goes with the last of them. A registered workflow's runs share one in storage too, so
+that a coordinator can start them with no storage. Redis lists the runs that have each snapshot.
 """
 
 import logging
@@ -19,21 +20,22 @@ from dagexec.model.refs import storage_key
 log = logging.getLogger("dagexec.worker")
 
 _COPIES_TRIED = 3
+_SHARED = "code-"
 
 
-def send(store: RedisStore, run: str, code: RunCode, *, in_redis: bool = False) -> RunCode:
+def send(store: RedisStore, run: str, code: RunCode) -> RunCode:
     """Give a run, which need not exist yet, its snapshot if it has one. Returns what to record."""
     if not code.archive:
         return code
-    link, storage = store.link, None if in_redis else store.storage()
+    link, storage = store.link, store.storage()
     others = link.run("hold_snapshot", run, code.snapshot, _COPIES_TRIED, needs_room=True)
     sent = replace(code, archive=b"", is_in_storage=storage is not None)
     if storage is not None:
-        for other in others:
+        for other in () if code.is_registered else others:
             with suppress(MissingObject):
                 storage.run(run).copy_from(storage.run(other.decode()), [_key(code)])
                 return sent
-        storage.run(run).add_bytes(code.archive, name=_name(code))
+        storage.run(_area(run, code)).add_bytes(code.archive, name=_name(code))
         return sent
     key = link.key("snapshot", code.snapshot)
     present = set(map(int, link.call("HKEYS", key)))
@@ -56,13 +58,24 @@ def fetch(store: RedisStore, run: str, code: RunCode) -> bytes:
         raise ValueError("it is in storage, and this worker has none; set DAGEXEC_STORAGE")
     else:
         try:
-            read = partial(storage.run(run).read, _key(code))
+            read = partial(storage.run(_area(run, code)).read, _key(code))
             data = patiently(read, storage.config.wait, log.warning)
         except StorageUnavailable as error:
             raise ValueError(str(error)) from None
     if digest_of(data) != code.snapshot:
         raise ValueError("it is missing or damaged")
     return data
+
+
+def key_that_keeps(store: RedisStore, area: str) -> str:
+    """Return the key that exists for as long as a run's area, or a shared snapshot's, is needed."""
+    if area.startswith(_SHARED):
+        return store.link.key("snapshot_runs", area.removeprefix(_SHARED))
+    return store.link.key("run", area)
+
+
+def _area(run: str, code: RunCode) -> str:
+    return _SHARED + code.snapshot if code.is_registered else run
 
 
 def _starts(code: RunCode) -> range:

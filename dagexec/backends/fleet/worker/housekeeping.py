@@ -9,6 +9,7 @@ from functools import cache
 from dagexec import settings
 from dagexec.backends.fleet.redis.archive import archive
 from dagexec.backends.fleet.redis.membership import StorageStatus
+from dagexec.backends.fleet.redis.snapshots import key_that_keeps
 from dagexec.backends.fleet.redis.store import RedisStore
 from dagexec.errors import DagexecError, RequestRefused, StoreUnavailable
 from dagexec.logs import about
@@ -112,7 +113,7 @@ class Housekeeper:
         link, unknown = self._store.link, []
         for start in range(0, len(runs), _RUNS_AT_ONCE):
             some = runs[start : start + _RUNS_AT_ONCE]
-            questions = [("EXISTS", link.key("run", run)) for run in some]
+            questions = [("EXISTS", key_that_keeps(self._store, run)) for run in some]
             *found, storage_id = link.send([*questions, ("GET", link.key("storage_id"))])
             if not storage_id or not storage.config.scope.endswith(storage_id.decode()):
                 return []  # Redis has lost its data, which may yet be restored.

@@ -9,9 +9,8 @@
 --               one of its runs has ended meanwhile
 --   last_run, last_success, missed (a count)
 --   covered     the latest scheduled time that has succeeded, or when a run with no time last did
---   hour:N      the seconds within hour N since the epoch of times that succeeded, and that are too
---               old to be listed with their runs
-local KEPT_MISSED, KEPT_TIMES = 1000, 10000
+--   forgotten   the latest scheduled time whose success is no longer listed
+local KEPT_MISSED, KEPT_TIMES = 1000, 100000
 local REVISION = string.format('%.6f', NOW) -- A counter would repeat itself if Redis lost writes.
 
 local function record_missed(name, missed)
@@ -39,21 +38,26 @@ local function apply_change(name, change)
   if #change > 5 then record_missed(name, {unpack(change, 6)}) end
 end
 
-local function record_old_success(name, time)
-  local field = 'hour:' .. digits(math.floor(time / 3600))
-  local seconds = redis.call('HGET', key.workflow(name), field) or ''
-  redis.call('HSET', key.workflow(name), field, seconds .. digits(time % 3600) .. ' ')
-end
-
 -- Notes a run for a scheduled time. A success is marked, and so is known after the run has gone.
 local function record_time(name, time, run, has_succeeded)
-  local times = key.workflow_times(name)
+  local hash, times = key.workflow(name), key.workflow_times(name)
   redis.pcall('ZREM', times, run, run .. '+')
   redis.pcall('ZADD', times, time, has_succeeded and run .. '+' or run)
   local oldest = redis.pcall('ZRANGE', times, 0, -KEPT_TIMES - 1, 'WITHSCORES')
   for at = 1, #oldest, 2 do
-    if oldest[at]:sub(-1) == '+' then record_old_success(name, tonumber(oldest[at + 1])) end
+    local forgotten = tonumber(redis.call('HGET', hash, 'forgotten')) or 0
+    if oldest[at]:sub(-1) == '+' and tonumber(oldest[at + 1]) > forgotten then
+      redis.call('HSET', hash, 'forgotten', oldest[at + 1])
+    end
     redis.call('ZREM', times, oldest[at])
+  end
+end
+
+-- A time that is run again has succeeded only if the new run does.
+local function forget_successes(name, time)
+  local times = key.workflow_times(name)
+  for _, run in ipairs(redis.pcall('ZRANGE', times, time, time, 'BYSCORE')) do
+    if run:sub(-1) == '+' then redis.call('ZREM', times, run) end
   end
 end
 
@@ -72,6 +76,7 @@ local function admit(run, origin)
   redis.call('HSET', key.run(run), 'version', version)
   if time ~= '' then
     redis.call('HSET', key.run(run), 'scheduled_for', time)
+    forget_successes(name, time)
     record_time(name, time, run, false)
   end
   if backfill ~= '' then
