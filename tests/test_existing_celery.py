@@ -5,9 +5,13 @@ import os
 import subprocess
 import sys
 import textwrap
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from celery import Celery, Task, shared_task
+from celery.exceptions import Ignore
 
 from dagexec import Client, InvalidWorkflow, Retry, Workflow
 from dagexec.testing.fleet import LocalFleet
@@ -59,6 +63,36 @@ def third_time_lucky(self):
     return self.request.retries
 
 
+@shared_task(bind=True, max_retries=2)
+def charge(self, succeeds_at: int):
+    if self.request.retries < succeeds_at:
+        raise self.retry(exc=ConnectionError("refused"), countdown=0.05)
+    return self.request.retries
+
+
+@shared_task(autoretry_for=[ConnectionError], max_retries=1, default_retry_delay=0)
+def send(item):
+    raise {"listed": ConnectionError, "other": KeyError, "ignored": Ignore}[item]()
+
+
+@shared_task(bind=True)
+def next_page(self, page=1):
+    raise self.retry(kwargs={"page": page + 1}, countdown=0)
+
+
+RECEIPT = {"total": Decimal("1.50"), "id": UUID(int=7), 3: (datetime(2030, 1, 2, tzinfo=UTC),)}
+
+
+@shared_task
+def receipt():
+    return RECEIPT
+
+
+@shared_task
+def is_receipt(value):
+    return value == RECEIPT
+
+
 @app.task
 def follow_up():
     double.apply_async([1], queue="team-follow-ups")
@@ -85,7 +119,11 @@ def result(request, team_fleet, tmp_path_factory):
     flow.add("wrapped", wrapped)
     for task in (never_connects, never_connects_either, third_time_lucky):
         flow.add(task.__name__, task, retry=THRICE)
-    flow.add("unretried", never_connects)
+    flow.add("unretried", never_connects, retry=1)
+    flow.add("charge", charge, for_each=[2, 3], item_as="succeeds_at")
+    flow.add("send", send, for_each=["listed", "other", "ignored"])
+    flow.add("next-page", next_page)
+    flow.add("is-receipt", is_receipt, inputs={"value": flow.add("receipt", receipt)})
     if request.param == "threads":
         return flow.run()
     if request.param == "fleet":
@@ -116,6 +154,19 @@ def test_a_base_class_still_wraps_the_body(result):
 def test_a_celery_retry_fails_the_attempt_and_the_workflow_decides_the_rest(result, task):
     assert (result[task].attempts, str(result[task].error)) == (3, "ConnectionError: refused")
     assert (result["unretried"].status, result["unretried"].attempts) == ("failed", 1)
+
+
+def test_a_task_keeps_its_own_retries_unless_the_workflow_gives_it_some(result):
+    lucky, unlucky = result["charge[0]"], result["charge[1]"]
+    assert (lucky.value, lucky.attempts) == (2, 3)
+    assert (str(unlucky.error), unlucky.attempts) == ("ConnectionError: refused", 3)
+    sent = [(result[f"send[{it}]"].status, result[f"send[{it}]"].attempts) for it in range(3)]
+    assert sent == [("failed", 2), ("failed", 1), ("skipped", 1)]
+    assert "cannot change a task's arguments" in result["next-page"].error.message
+
+
+def test_what_celery_can_send_needs_no_annotation(result):
+    assert (result["receipt"].value, result["is-receipt"].value) == (RECEIPT, True)
 
 
 def test_a_bound_task_can_count_its_retries(result):
@@ -187,10 +238,10 @@ def test_a_run_leaves_the_teams_app_and_queue_as_they_were(team_program, team_fl
     assert sent == ["team.after", "team.before"]
 
 
-def test_a_shared_task_on_a_thread_belongs_to_the_teams_default_app(team_program):
+def test_a_shared_task_on_a_thread_belongs_to_the_teams_app(team_program):
     team_program(
         """
-        celery.Celery("ours").set_default()
+        app = celery.Celery("ours")
         @celery.shared_task(bind=True)
         def whose(self):
             return self.app.main

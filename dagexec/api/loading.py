@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ def is_workflow_file(source: str) -> bool:
 
 def import_workflow(source: str, workflow_class: type[W]) -> tuple[W, Path]:
     """Import `path.py:name` or `package.module:name`, and return the workflow and its folder."""
+    from dagexec.runtime.django_support import set_up_django
     from dagexec.runtime.problems import describe
 
     place, _, name = source.rpartition(":") if ":" in Path(source).name else (source, "", "")
@@ -42,8 +44,10 @@ def import_workflow(source: str, workflow_class: type[W]) -> tuple[W, Path]:
         ".".join([*folder.relative_to(package_root(folder)).parts, file.stem]) if file else place
     )
     try:
-        # Unlike `import_module`, this keeps the import system's own frames out of a traceback.
-        __import__(module_name)
+        for each in accumulate(module_name.split("."), "{}.{}".format):
+            set_up_django()  # The environment may name its settings, or a package on the way.
+            # Unlike `import_module`, this keeps the import system's own frames out of a traceback.
+            __import__(each)
     except InvalidWorkflow:
         raise
     except (Exception, SystemExit) as error:

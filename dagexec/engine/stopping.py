@@ -39,7 +39,7 @@ class StopTimer:
     def overrule(self, outcome: Outcome, assignment: Assignment) -> None:
         """Replace the outcome of an attempt that was told to stop, whatever it returned."""
         trace = outcome.error.traceback if outcome.error else None
-        outcome.value = outcome.spawned = outcome.error = None
+        outcome.value = outcome.spawned = outcome.error = outcome.delay = None
         if self.reason == "cancel":
             outcome.ending = "stopped"
         elif self.reason == "timeout":

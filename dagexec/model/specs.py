@@ -56,6 +56,17 @@ class Retry(Struct, frozen=True):
     on: tuple[int | str, ...] = ()
     """The exit statuses and names of exceptions that are retried, or `timeout`. If empty, all."""
 
+    if TYPE_CHECKING:  # A workflow checks and converts what it is given.
+
+        def __init__(
+            self,
+            attempts: int = 1,
+            delay: Duration = 1.0,
+            backoff: Backoff = "exponential",
+            max_delay: Duration = 300.0,
+            on: Cause | Sequence[Cause] = (),
+        ) -> None: ...
+
     @classmethod
     def none(cls) -> Self:
         """Try only once."""

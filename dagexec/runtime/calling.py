@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
+from inspect import iscoroutinefunction
 from itertools import islice, takewhile
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
@@ -18,6 +19,7 @@ from dagexec.runtime import providers, values
 from dagexec.runtime.arguments import read_argument, read_binding, read_input, read_param
 from dagexec.runtime.celery_tasks import call_in_request
 from dagexec.runtime.context import Context
+from dagexec.runtime.django_support import with_fresh_connections
 from dagexec.runtime.endings import require_ready
 from dagexec.runtime.filling import filled_args
 from dagexec.runtime.host import Host
@@ -56,7 +58,10 @@ def prepare(
             function,
             f"{host.run_context.run}/{assignment.id}",
             assignment.attempt - 1,
+            assignment.spec.retry is None,
         )
+    if "django.db" in sys.modules and not iscoroutinefunction(function):
+        function = partial(with_fresh_connections, function)
     if signature.yields or assignment.feeds or assignment.spec.poll:
         most = host.run_context.settings.max_tasks if assignment.feeds else sys.maxsize
         function = partial(_listing, function, _Told(host, assignment), most)

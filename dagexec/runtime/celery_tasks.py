@@ -2,22 +2,23 @@
 
 import inspect
 import re
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from datetime import datetime
 from functools import partial
 from typing import Any
 
-from dagexec.errors import Fail
+from dagexec.errors import Fail, Skip
+from dagexec.model import limits
 from dagexec.model.specs import TaskSpec
-from dagexec.runtime.django_support import close_old_connections
+from dagexec.runtime.problems import RetryRequested
 
 _NO_REPLACE = "self.replace() does not work in a workflow; use ctx.spawn, or add the tasks to it"
+_NO_NEW_ARGUMENTS = "self.retry() cannot change a task's arguments in a workflow; use ctx.spawn"
 _KEYS_FOR_OPTIONS = {
-    "max_retries": "retry",
-    "autoretry_for": "retry",
-    "retry_backoff": "retry",
-    "default_retry_delay": "retry",
     "time_limit": "timeout",
     "soft_time_limit": "timeout",
     "rate_limit": "uses",
@@ -27,19 +28,42 @@ _KEYS_FOR_OPTIONS = {
 _is_attempt: ContextVar[bool] = ContextVar("is_attempt", default=False)
 
 
-def call_in_request(task: Any, request_id: str, retries: int, /, **arguments: Any) -> Any:
-    """Call a Celery task with a `self.request` that says which attempt this is."""
+def call_in_request(
+    task: Any, request_id: str, retries: int, has_own_retries: bool, /, **arguments: Any
+) -> Any:
+    """Call a Celery task with a `self.request` that says which attempt this is.
+
+    With `has_own_retries`, Celery's rules say whether it is tried again, and when.
+    """
+    from celery.exceptions import Ignore, Retry
+
     if not isinstance(task.replace, partial):
         task.replace = partial(_replace_unless_attempt, task.replace)
     token = _is_attempt.set(True)
-    task.push_request(id=request_id, retries=retries)
-    close_old_connections()
+    # In an eager request, `self.retry()` counts and raises as on a worker, but sends nothing.
+    eager = {"called_directly": False, "is_eager": True} if has_own_retries else {}
+    task.push_request(id=request_id, retries=retries, args=(), kwargs=arguments, **eager)
     try:
         return task(**arguments)
+    except Ignore:
+        raise Skip("it raised Ignore") from None
+    except Retry as retry:
+        if not has_own_retries:
+            raise
+        if retry.sig is not None and (retry.sig.args or retry.sig.kwargs != arguments):
+            raise Fail(_NO_NEW_ARGUMENTS) from retry
+        error = retry.exc if isinstance(retry.exc, BaseException) else retry
+        raise RetryRequested(error, _seconds_until(retry.when)) from None
     finally:
         task.pop_request()
         _is_attempt.reset(token)
-        close_old_connections()
+
+
+def share_current_app() -> None:
+    """Let tasks on other threads see this thread's Celery app, unless a default has been set."""
+    state = sys.modules.get("celery._state")
+    if state and (state.default_app is None or state.default_app.main == "default"):
+        state.get_current_app().set_default()
 
 
 def ignored_features(task: Any, spec: TaskSpec) -> Iterator[str]:
@@ -61,3 +85,8 @@ def _replace_unless_attempt(replace: Any, *args: Any, **keywords: Any) -> Any:
     if _is_attempt.get():
         raise Fail(_NO_REPLACE)
     return replace(*args, **keywords)
+
+
+def _seconds_until(when: float | datetime | None) -> float:
+    seconds = when.timestamp() - time.time() if isinstance(when, datetime) else when
+    return min(max(0.0, float(seconds or 0)), limits.DURATION)

@@ -2,8 +2,10 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 
 def set_up_django() -> None:
@@ -14,8 +16,16 @@ def set_up_django() -> None:
             import_module("django").setup()
 
 
-def close_old_connections() -> None:
-    """Close this thread's database connections that are broken or past `CONN_MAX_AGE`."""
+def with_fresh_connections(function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """Call a function, and close the connections that are broken or past `CONN_MAX_AGE`."""
+    _close_old_connections()
+    try:
+        return function(**arguments)
+    finally:
+        _close_old_connections()
+
+
+def _close_old_connections() -> None:
     if database := sys.modules.get("django.db"):
         for connection in database.connections.all(initialized_only=True):
             if not connection.in_atomic_block:

@@ -14,7 +14,7 @@ from dagexec.model.durations import format_duration, parse_duration
 from dagexec.model.events import Ending, Outcome
 from dagexec.model.specs import TaskSpec
 from dagexec.runtime.masking import Masker
-from dagexec.runtime.problems import Exited, Problem, describe, message_of
+from dagexec.runtime.problems import Exited, Problem, RetryRequested, describe, message_of
 
 _CANNOT_START = (126, 127)
 """What a shell exits with if a program may not be run, or is not found."""
@@ -43,7 +43,9 @@ def end_with(error: BaseException, outcome: Outcome, spec: TaskSpec) -> None:
             return
     except ValueError as wrong:
         error = Problem("value", f"RetryAfter: {wrong}")
-    if isinstance(error, StorageUnavailable | MissingObject):
+    if isinstance(error, RetryRequested):
+        outcome.ending, outcome.delay, error = "done", error.delay, error.error
+    elif isinstance(error, StorageUnavailable | MissingObject):
         # Trying again may find the storage back, but will not bring an object back.
         outcome.ending = "final" if isinstance(error, MissingObject) else "done"
         error = Problem("value", str(error))

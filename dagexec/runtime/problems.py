@@ -31,6 +31,14 @@ class Exited(Problem):
         """As a shell gives it."""
 
 
+class RetryRequested(Exception):
+    """An attempt failed with an error, and its Celery task asks for another after a delay."""
+
+    def __init__(self, error: BaseException, delay: float) -> None:
+        super().__init__(error, delay)
+        self.error, self.delay = error, delay
+
+
 class Interrupted(BaseException):
     """Raised inside a function that was told to stop and has no `Context` to notice it by."""
 

@@ -67,6 +67,8 @@ def _delay_before_next(moves: Transitions, node: Node, outcome: Outcome, seed: s
     if outcome.ending != "done":
         return None
     history.failures += 1
+    if outcome.delay is not None:  # A Celery task that keeps to its own limit, if it has one.
+        return outcome.delay if history.failures <= limits.RETRY_AFTERS else None
     listed = spec.retry.on if spec.retry else ()
     if listed and outcome.error and outcome.error.kind == "timeout" and "timeout" not in listed:
         return None  # Statuses and exceptions are matched where they arise.

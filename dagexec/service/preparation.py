@@ -20,6 +20,7 @@ from dagexec.model.graph import Graph, gc_paused
 from dagexec.model.nesting import first_users
 from dagexec.model.resources import GPU
 from dagexec.model.specs import all_specs
+from dagexec.runtime.celery_tasks import share_current_app
 from dagexec.runtime.checks import function_faults, travel_faults
 from dagexec.runtime.functions import name_of
 from dagexec.runtime.import_path import make_importable
@@ -64,6 +65,7 @@ class Choices(Struct, frozen=True):
         """Prepare a graph to run in this process."""
         graph = self._checked(builder, runs_here=True, on_threads=True)
         graph.tasks = snapshot(graph.tasks)
+        share_current_app()
         if builder.folder or graph.settings.params:
             folder = builder.folder and str(builder.folder)
             graph.settings = replace(

@@ -135,8 +135,7 @@ def test_large_values_reach_functions_commands_and_the_caller(stage):
 @in_processes
 @in_one_mode
 def test_a_value_that_cannot_make_the_trip_fails_its_task_and_says_why(stage):
-    causes = ["tuple", "set", "datetime", "int", "Level", "object"]
-    causes += ["contains itself", "surrogate"]
+    causes = ["object", "contains itself", "surrogate"]
     annotated = {"wrong_type": "Point"}
     flow = stage.flow(concurrency=1, defaults={"retry": 3})
     flow.add("bad", unsendable, for_each=causes)
@@ -152,6 +151,23 @@ def test_a_value_that_cannot_make_the_trip_fails_its_task_and_says_why(stage):
         assert result[task].error.kind == "value"
         assert cause in result[task].error.message
     assert stage.trace.calls == []
+
+
+@in_processes
+@in_one_mode
+def test_a_value_with_no_annotation_arrives_as_it_was_returned(stage):
+    flow = stage.flow()
+    made = flow.add("made", unsendable, for_each=["tuple", "set", "int", "Level"])
+    flow.add("passed", echo, for_each=made, item_as="value")
+    flow.add(
+        "split",
+        echo,
+        for_each=flow.add("pairs", unsendable, args={"item": "tuple"}),
+        item_as="value",
+    )
+    found = values(stage.run(flow))
+    assert repr(found["passed"]) == "[[(1, 2)], {1}, {1: 'a'}, <Level.HIGH: 3>]"
+    assert found["split"] == [(1, 2)]
 
 
 @in_processes

@@ -1,6 +1,7 @@
 """Code that was written to be a program, a Celery task or part of a Django project."""
 
 import asyncio
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -72,8 +73,8 @@ def test_a_celery_task_that_replaces_itself_sends_nothing_and_check_warns(projec
 
     assert "use ctx.spawn" in result["replaced"].error.message
     assert list((project.folder / "sent").iterdir()) == []
-    expected = ["max_retries will be ignored", "time_limit will be ignored", "self.replace()"]
-    assert [text in line for text, line in zip(expected, warnings, strict=True)] == [True] * 3
+    expected = ["time_limit will be ignored", "self.replace()"]
+    assert [text in line for text, line in zip(expected, warnings, strict=True)] == [True] * 2
 
 
 def test_a_celery_task_can_still_replace_itself_outside_a_workflow():
@@ -113,13 +114,17 @@ def test_a_django_projects_shared_task_works(project):
         from django.db import connection
         from shop.models import Order
 
-        @shared_task
         def order(first: bool):
             was_closed = connection.connection is None
             if first:
                 with connection.schema_editor() as editor:
                     editor.create_model(Order)
             return [Order.objects.create().pk, was_closed]
+
+        shared = shared_task(order, name="shared")
+
+        def rows():
+            return Order.objects.all()
     """
     project.write(tasks, "shop/tasks.py")
     if project.fleet:
@@ -127,9 +132,16 @@ def test_a_django_projects_shared_task_works(project):
     else:
         project.setenv(DJANGO_SETTINGS_MODULE="site_.settings")
 
-    steps = {name: call("shop.tasks:order", args={"first": name == "a"}) for name in "ab"}
+    functions = {"a": "shared", "b": "order"}
+    steps = {it: call(f"shop.tasks:{functions[it]}", args={"first": it == "a"}) for it in "ab"}
 
     assert project.values(steps) == [[1, True], [2, True]]
+    assert "primary keys" in project.run({"rows": call("shop.tasks:rows")})["rows"].error.message
+    if not project.fleet:
+        flows = "from dagexec import Workflow\nfrom . import tasks\nflow = Workflow()"
+        project.write(flows, "shop/flows.py")
+        check = [sys.executable, "-m", "dagexec", "check", "shop.flows:flow"]
+        subprocess.run(check, cwd=project.folder, check=True)
 
 
 class KeepAlive(BaseHTTPRequestHandler):

@@ -70,6 +70,8 @@ def class_name(kind: type) -> str:
 
 def advice(kind: type) -> str:
     """Say how to make a class travel."""
+    if any(base.__module__.startswith("django.db.") for base in kind.__mro__):
+        return "pass primary keys, as in list(rows.values_list('pk', flat=True))"
     return (
         f"give it a codec, as in dagexec.codec({kind.__name__}, write=joblib.dump, "
         "read=joblib.load)"

@@ -57,7 +57,8 @@ def _pack(
     if plain := values.encode_plain(value):
         return plain
     needed = {each.name for each in formats_in(value)}
-    if not needed:
+    # A value with no annotation names its own classes, as a tree.
+    if not needed and (annotation is not Any or writer is _ArgumentWriter):
         return _as_json(value, annotation)
     if needed == {"numpy scalar"} and annotation is not Any:
         with suppress(ValueError):  # As the numbers that it is said to hold.
