@@ -125,6 +125,13 @@ class Reported(_Event):
     """Its one outcome is that of an async function, which had the slot to itself."""
 
 
+class Chained(_Event):
+    """A lane ended a task, and in the same moment claimed its successor."""
+
+    report: Reported
+    claim: Claimed
+
+
 class Lost(_Event):
     """A lane's lease was revoked. Nothing more from it will be accepted."""
 
@@ -211,6 +218,7 @@ Event: TypeAlias = (
     Begun
     | Claimed
     | Reported
+    | Chained
     | Lost
     | Tick
     | Gathered

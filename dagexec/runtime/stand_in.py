@@ -88,6 +88,7 @@ def assignment_of(task_id: str, attempt: int, fence: int | None, status: RunStat
         outlook=status,
         no_cache=True,
         per_slot=1,
+        successors=None,
         kind=ALONE,
     )
 

@@ -60,9 +60,19 @@ class Assignment(Struct, array_like=True, gc=False):
     """For a cleanup, how the run ends if nothing more goes wrong."""
     per_slot: int
     """How many attempts of its kind may be in its slot at once."""
+    successors: "list[Successor] | None"
+    """See `chains.py`."""
     kind: bytes
     """Four bytes: `ALONE` or `LOCKED`; if it may be batched, `COMMAND` or a function's hash; or if
     it may share a slot, a hash of all that those in the slot must have in common."""
+
+
+class Successor(Struct, array_like=True, gc=False):
+    """A task that may start as soon as the one before it has succeeded."""
+
+    assignment: Assignment
+    takes: list[str]
+    """Its inputs that are to be that task's value."""
 
 
 _Arguments: TypeAlias = tuple[
@@ -143,6 +153,7 @@ class AssignmentBuilder:
             state.no_cache,
             state.outlook if node.cleanup else None,
             per_slot,
+            None,
             kind,
         )
 

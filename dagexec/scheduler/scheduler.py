@@ -9,6 +9,7 @@ from dagexec.model.events import WHOLE_RUN, Event, Outcome, TaskError
 from dagexec.model.refs import ValueBuffer
 from dagexec.scheduler import attempts, sharing
 from dagexec.scheduler.assignments import AssignmentBuilder
+from dagexec.scheduler.chains import ChainPlanner
 from dagexec.scheduler.commands import Commands, lock_request_for
 from dagexec.scheduler.endings import after_answer, after_attempt
 from dagexec.scheduler.nodes import Claim, Node
@@ -38,6 +39,7 @@ class Scheduler:
         may_halt = has_error_handler or state.settings.on_failure == "fail_fast"
         self._assignments = AssignmentBuilder(state, values, may_halt)
         self.assignment = self._assignments.build
+        self.chains = ChainPlanner(state, self.assignment)
         self._moves = Transitions(state, chords=chords, has_error_handler=has_error_handler)
         self._seed = seed
         self._claims = state.claims  # A stored state works them out, which must precede any move.
@@ -131,6 +133,19 @@ class Scheduler:
             del self._claims[lane]
         elif gone := {it.task for it in report.outcomes}.union(report.returned or ()):
             self._claims[lane] = [task for task in held if task not in gone]
+
+    def _on_chained(self, event: events.Chained) -> None:
+        """The successor is not decided on: a halt that the lane could not know of is too late."""
+        successor = self.state.nodes[event.claim.tasks[0]]
+        successor.waiting += 1
+        self._on_reported(event.report)
+        successor.waiting -= 1
+        if successor.waiting:
+            raise IllegalTransition(f"task {successor.task.id} started before its prerequisites")
+        self.state.move(successor, "offered")
+        successor.offered_at = self._moves.now
+        self._on_claimed(event.claim)
+        self.chains.note_use()
 
     def _on_lost(self, event: events.Lost) -> None:
         state = self.state
@@ -256,6 +271,7 @@ class Scheduler:
         events.Begun: _on_begun,
         events.Claimed: _on_claimed,
         events.Reported: _on_reported,
+        events.Chained: _on_chained,
         events.Lost: _on_lost,
         events.Tick: _on_tick,
         events.Gathered: _on_gathered,
@@ -329,7 +345,7 @@ class Scheduler:
             self._begin()
 
 
-_ABOUT_TASKS_OR_RETRY = (events.Claimed, events.Reported, events.Reopened)
+_ABOUT_TASKS_OR_RETRY = (events.Claimed, events.Reported, events.Chained, events.Reopened)
 """Any other event may cross with the end of its run, and then means nothing."""
 _WITHOUT_A_LANE = (events.Answered, events.Tick)
 """If one of these settles a wave's last task, the wave's chord has come and gone."""

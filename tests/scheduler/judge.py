@@ -85,7 +85,11 @@ class Judge:
 
     def _note_attempts(self, at: float, event: events.Event) -> None:
         state, began = self.state, []
-        if isinstance(event, events.Claimed):
+        if isinstance(event, events.Chained):
+            self._note_attempts(at, event.report)
+            self._note_attempts(at, event.claim)
+            self._started[state.nodes[event.claim.tasks[0]].task.id] = self._step
+        elif isinstance(event, events.Claimed):
             for node in map(state.nodes.__getitem__, event.tasks):
                 self._rates.note_start(at, node)
                 self._waits.note_start(at, node)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.scheduler.fleet_world import FleetWorld
 from tests.scheduler.local_world import LocalWorld, RestartingWorld, StallingWorld
+from tests.scheduler.workflows import random_chains
 from tests.scheduler.world import live_through
 
 EFFORT = 20 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 1
@@ -50,3 +51,12 @@ def test_runs_that_time_out_early_raise_their_alerts(sqlite_store, first):
 def test_fleet_runs_and_their_retries_survive_mishaps(redis_store, first):
     for seed in range(first, first + 25):
         live_through(FleetWorld, redis_store, seed)
+
+
+@pytest.mark.parametrize("first", range(0, 40 * EFFORT, 40))
+def test_chains_on_a_fleet_survive_mishaps(redis_store, first):
+    worlds = [
+        live_through(FleetWorld, redis_store, seed, control_flow=seed % 4 == 0, make=random_chains)
+        for seed in range(first, first + 40)
+    ]
+    assert any(world.chained for world in worlds)

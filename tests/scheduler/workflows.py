@@ -4,7 +4,7 @@ import json
 from random import Random
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dagexec.model.graph import Graph, link
 from dagexec.model.specs import Retry, Settings, Task, TaskSpec
@@ -63,6 +63,18 @@ def random_graph(random: Random) -> Graph:
         timeout=sometimes(random, 0.15, 4.0, 15.0),
         locks=sometimes(random, 0.25, ("whole",), otherwise=()),
     )
+
+
+def random_chains(random: Random) -> Graph:
+    """Mostly tasks in a row, in a run that lets lanes go along them by themselves."""
+    tasks = random_tasks(random, "t", 2)
+    for position in range(random.randint(3, 9)):
+        needs = (tasks[-1].id, *filter(None, [sometimes(random, 0.15, "t0")]))
+        spec = sometimes(random, 0.25, random_spec(random, fans_out=False))
+        inputs = sometimes(random, 0.5, {"value": random.choice(needs)})
+        tasks.append(Task(f"c{position}", spec or TaskSpec(call="jobs:work"), needs, None, inputs))
+    settings = replace(random_graph(random).settings, mode="eager", locks=())
+    return graph_of(tasks, **asdict(settings))
 
 
 def random_shape(random: Random, prefix: str, most: int, plain: float = 0.5) -> list[Task]:

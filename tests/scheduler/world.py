@@ -62,7 +62,7 @@ class World(ABC):
         )
         self.held: dict[str, list[Assignment]] = {}
         """The assignments of each lane that has any."""
-        self.events = 0
+        self.events = self.chained = 0
         self.has_control_flow = bool(graph.settings.pools)
         patch.setattr(granting, "_DEADLOCK_SECONDS", 0.0)
         self._values: dict[str, bytes] = {}
@@ -145,6 +145,12 @@ class World(ABC):
         """Have the judge see what has happened."""
         before, state = self.events, self.judge.state
         for at, event in self.new_events():
+            if isinstance(event, events.Chained):
+                self.chained += 1
+                assert not self.judge.is_halt_in_force, "a successor started after a halt"
+                if not state.halt:  # It must come to the same as being offered, and then claimed.
+                    self.judge.take(at, event.report)
+                    event = event.claim
             if isinstance(event, events.Claimed):
                 assert event.tasks == [each.task for each in self.held[event.lane]]
                 for assignment in self.held[event.lane]:
@@ -268,12 +274,14 @@ class World(ABC):
         return random_success(self.random, assignment.id, ancestors), "done"
 
 
-def live_through(kind: type[World], store: Store, seed: int, *, control_flow: bool = False) -> None:
+def live_through(
+    kind: type[World], store: Store, seed: int, *, control_flow: bool = False, make=random_graph
+) -> World:
     """A random run with random mishaps, and then a retry of it."""
     random = Random(seed)
     with pytest.MonkeyPatch.context() as patch:
         sizes.shrink(patch, random)
-        graph, steps = random_graph(random), kind.STEPS
+        graph, steps = make(random), kind.STEPS
         if control_flow:
             graph, steps = with_control_flow(random, graph), steps | {"answer": 3}
         with kind(store, graph, random, patch) as world:
@@ -288,3 +296,4 @@ def live_through(kind: type[World], store: Store, seed: int, *, control_flow: bo
             except Exception as error:
                 error.add_note(f"seed {seed}")
                 raise
+    return world

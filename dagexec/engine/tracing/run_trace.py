@@ -53,6 +53,8 @@ class RunTrace:
 
     def _end_attempts(self, at: float, event: Event) -> None:
         state, lost = self._state, []
+        if isinstance(event, events.Chained):
+            event = event.report
         if isinstance(event, events.Reported):
             for outcome in event.outcomes:
                 self._end_attempt(state.nodes[outcome.task], outcome)

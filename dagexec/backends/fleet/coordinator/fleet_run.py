@@ -13,9 +13,10 @@ from dagexec.model.events import Event, StopRequested
 from dagexec.model.graph import gc_paused
 from dagexec.model.resources import QueueSlots
 from dagexec.model.specs import Task, TaskSpec
-from dagexec.records.codec import RunInfo, decode_journal, pack
+from dagexec.records.codec import INLINE_BYTES, RunInfo, decode_journal, pack
 from dagexec.records.signals import Notice, Signals
 from dagexec.records.writer import RunWriter
+from dagexec.scheduler.assignments import Assignment, Successor
 from dagexec.scheduler.commands import Commands, sub_queue_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import CODES, Phase
@@ -156,11 +157,8 @@ class FleetRun:
 
     def _offers(self, nodes: list[Node]) -> tuple[list[bytes], set[str]]:
         """Return offers as `lua/shared/ready.lua` describes them, and their queues."""
-        state, score, assignment_for = (
-            self.state,
-            self.driver.score,
-            self.driver.scheduler.assignment,
-        )
+        state, score, scheduler = self.state, self.driver.score, self.driver.scheduler
+        assignment_for, chain_length = scheduler.assignment, scheduler.chains.length_for(len(nodes))
         offers, queues = [], set()
         spec, spec_key, queue = None, None, ""
         for node in nodes:
@@ -171,10 +169,22 @@ class FleetRun:
                 queues.add(queue)
             if spec_key:
                 assignment.spec, assignment.spec_key = _BLANK_SPEC, spec_key
+            if chain_length:
+                assignment.successors = self._successors(node, assignment, chain_length)
             offers.append(pack((queue, MIDDLE_RANK + score(node), assignment)))
         if nodes:
             self._trickles, self._wave_offered = state.wave == self._wave_offered, state.wave
         return offers, queues
+
+    def _successors(self, node: Node, first: Assignment, most: int) -> list[Successor] | None:
+        successors, size = self.driver.scheduler.chains.successors(node, first, most), 0
+        for position, successor in enumerate(successors or ()):
+            assignment = successor.assignment
+            if key := self._key_if_large(assignment.spec):
+                assignment.spec, assignment.spec_key = _BLANK_SPEC, key
+            if (size := size + len(pack(assignment))) > INLINE_BYTES:
+                return successors and successors[:position]
+        return successors
 
     def _key_if_large(self, spec: TaskSpec) -> str | None:
         if id(spec) not in self._spec_keys:
@@ -184,7 +194,8 @@ class FleetRun:
 
     def _summary(self) -> dict[str, object]:
         state = self.state
-        # Waiting for more is worth a lane's while only where work keeps coming.
+        # Waiting for more is worth a lane's while only where work keeps coming. Without `linger`,
+        # a lane claims no successor either.
         expects_more = state.settings.mode == "eager" or (
             self._trickles and not state.gathering_since
         )
@@ -194,7 +205,7 @@ class FleetRun:
             "done": state.total - state.unsettled,
             "cap": state.concurrency or _NO_CAP,
             "deadline": state.deadline or 0,
-            "linger": int(expects_more and state.unsettled > 1),
+            "linger": int(expects_more and state.unsettled > 1 and not state.halt),
         }
         if traceparent := self.driver.traceparent:
             fields["traceparent"] = traceparent

@@ -28,6 +28,7 @@ from dagexec.records.codec import (
 from dagexec.records.report import Report
 from dagexec.runtime.host import RunContext
 from dagexec.scheduler.assignments import Assignment
+from dagexec.scheduler.chains import Chain
 from dagexec.scheduler.ranking import best_score
 
 ClaimMode: TypeAlias = Literal[
@@ -107,6 +108,7 @@ class LaneClient:
         """What to add to this machine's time to get Redis's. It errs towards earlier."""
         self.is_stopping = False
         """The run is coming to its end, so its reports go through even if Redis is full."""
+        self.chain = Chain()
         self._store, self._link = store, store.link
         self._run, self._worker, self._head = run, worker, (queue, sent_at)
         self._queue = with_priority(queue, 0)
@@ -145,6 +147,8 @@ class LaneClient:
             first = assignments[0] if assignments else None
             if first and (first.spec.on_worker_lost == "fail" or first.fence):
                 link.send(link.replication())
+        if mode != "keep":
+            self.chain.move_on(report.outcomes, assignments)
         self._turn += 1
         return reply[0].decode(), assignments
 
@@ -172,9 +176,10 @@ class LaneClient:
         generation, fingerprint, build = self.code
         event = pack(reported) if (reported := report.as_event(self.lane)) else b""
         values, size = report.values, report.bytes_besides_values() if counts else 0
+        successor = self.chain.next_after(outcomes)
         if len(event) > INLINE_BYTES:
             key = new_key(event)
-            values, event = values | {key: event}, pack(key)
+            values, event, successor = values | {key: event}, pack(key), None
         if values and sum(map(len, values.values())) > INLINE_BYTES:
             if not self._upload(values, counts):
                 return None
@@ -188,7 +193,12 @@ class LaneClient:
             *(self._run, self._queue, self.lane, self._turn, worker.name, worker.label),
             *("" if generation is None else generation, fingerprint, build, worker.id),
             *(*self._leases, mode, *_wanted(sizer)),
-            *(event, int(report.may_halt), int(heeded_cancel)),
+            *(
+                event,
+                int(report.may_halt),
+                int(heeded_cancel),
+                pack(successor) if successor else b"",
+            ),
             *(size, limit, 2 * len(values), *writes.flat(values.items())),
             *(min(limits.RUN_LOG_BYTES, limit // 4), _CUT_MARK, len(report.logs), *logs),
             *(len(self.rivals.higher), *self.rivals.higher, *self.rivals.equal),

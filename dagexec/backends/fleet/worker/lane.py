@@ -39,6 +39,7 @@ from dagexec.records.report import Report
 from dagexec.runtime.host import RunContext
 from dagexec.runtime.queries import StateQueries
 from dagexec.scheduler.assignments import Assignment
+from dagexec.scheduler.nodes import Claim
 from dagexec.scheduler.state import RunState
 from dagexec.storage.objects import RunObjects
 
@@ -271,6 +272,9 @@ class _Lane:
         fresh, kept = StoredState.read(source, self._run, self._fetch), self._state
         node = kept and kept.retries == fresh.retries and kept.nodes.get(task)
         state = kept if kept and node and node.phase in ("offered", "running") else fresh
+        worker, client = self._lanes.worker, self._client
+        claim = Claim(client.lane, worker.name, worker.label, 0.0, client.code.fingerprint)
+        client.chain.add_to(state, claim)
         try:
             yield state
         finally:

@@ -5,7 +5,8 @@
 --   knows it or '', its code's fingerprint, its build or '' if any will do, its id; the lease in seconds, and that of a
 --   lane that holds locks; the mode; the most assignments to take, the fewest worth leaving to
 --   others, the kinds that may be batched (four bytes each); a `reported` event or '', 1 to close
---   the gate, 1 if a cancel stopped any of the attempts; bytes to count against the run, and its
+--   the gate, 1 if a cancel stopped any of the attempts; the assignment of a successor, which it
+--   claims if nothing is offered, or ''; bytes to count against the run, and its
 --   limit; a list of keys and values; the limit on the run's logs, the chunk that marks reaching
 --   it, a count of chunks and the task and bytes of each; how many of the following outrank the
 --   lane; the queues and sub-queues whose messages it gives way to, those first.
@@ -28,6 +29,7 @@
 local MOST_BATCH_BYTES = 256 * 1024
 local MOST_THROTTLED = 1000
 local EMPTY_ARRAY = '\144'
+local CHAINED = '\147\167chained' -- How that event starts in MessagePack.
 local LOG_POSITIONS = 2 ^ 28
 local ARRAY_HEADER = 3 -- Bytes before an assignment's first field, as it has over 15.
 local run, queue, lane = next_argument(), next_argument(), next_argument()
@@ -36,7 +38,7 @@ local generation, code, build, worker_id = next_argument(), next_argument(), nex
 local lease, locked_lease = tonumber(next_argument()), tonumber(next_argument())
 local mode, most, least = next_argument(), tonumber(next_argument()), tonumber(next_argument())
 local batchable, event, closes_gate = next_argument(), next_argument(), next_argument() == '1'
-local heeded_cancel = next_argument() == '1'
+local heeded_cancel, successor = next_argument() == '1', next_argument()
 local bytes, limit = tonumber(next_argument()), next_argument()
 
 local function record_logs()
@@ -130,14 +132,31 @@ local function claim(state, was_busy, owner)
   return taken
 end
 
--- Journals a claim, and returns its assignments as one array.
-local function announce(taken)
+-- Journals a claim, in one event with the report if it is chained to that. Returns its assignments
+-- as one array.
+local function announce(taken, is_chained)
   local tasks = {}
   for position, assignment in ipairs(taken) do
     tasks[position] = select(2, cmsgpack.unpack_one(assignment, ARRAY_HEADER))
   end
-  append(run, cmsgpack.pack({'claimed', lane, worker, tasks, label, code}))
+  local claimed = cmsgpack.pack({'claimed', lane, worker, tasks, label, code})
+  append(run, is_chained and CHAINED .. event .. claimed or claimed)
   return struct.pack('>BH', 0xdc, #taken) .. table.concat(taken)
+end
+
+local function has_offers()
+  local from, to = offers_on(queue)
+  return redis.call('ZLEXCOUNT', key.ready(run), from, to) > 0
+end
+
+local function record_report(about)
+  if event == '' then return end
+  notify(run, about.owner, true)
+  local position = append(run, event)
+  if closes_gate then
+    redis.call('HSET', key.run(run), 'gate', position)
+    about.is_open = false
+  end
 end
 
 local function holdings(state)
@@ -196,31 +215,30 @@ if bytes > 0 then
 end
 call_with_list('HSET', key.values(run))
 record_logs()
-if event ~= '' then
-  notify(run, about.owner, true)
-  local position = append(run, event)
-  if closes_gate then
-    redis.call('HSET', key.run(run), 'gate', position)
-    about.is_open = false
-  end
-end
 if mode == 'keep' then
+  record_report(about)
   redis.call('HSET', key.lane(lane), 'turn', turn)
   return {'kept'}
 elseif is_refill then
+  record_report(about)
   return refill(state, about)
 end
 
-free_locks(state)
-state.lease = lease
 local was_busy = state.assignments ~= '' and 1 or 0
 local refusal = generation ~= '' and generation ~= about.generation and 'outdated'
   or turn == 1 and build ~= '' and not admits_version(run, queue, worker_id, build, code) and 'mismatched'
 local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield')
   or redis.call('HEXISTS', key.paused_queues(), plain_queue(queue)) == 1
-local may_claim = not leaves and about.is_open and about.busy - was_busy < about.cap
-local taken = may_claim and claim(state, was_busy, about.owner) or {}
-state.assignments = #taken > 0 and announce(taken) or ''
+local may_claim = not (leaves or closes_gate) and about.is_open and about.busy - was_busy < about.cap
+local is_chained = may_claim and successor ~= '' and about.linger and about.owner ~= '' and not has_offers()
+local taken = {successor}
+if not is_chained then
+  record_report(about)
+  free_locks(state)
+  state.lease = lease
+  taken = may_claim and claim(state, was_busy, about.owner) or {}
+end
+state.assignments = #taken > 0 and announce(taken, is_chained) or ''
 local is_busy = #taken > 0 and 1 or 0
 if is_busy ~= was_busy then count_busy(run, queue, digits(is_busy - was_busy)) end
 
@@ -232,5 +250,5 @@ end
 redis.call('ZADD', key.leases(), NOW + state.lease, lane)
 redis.call('HSET', key.lane(lane), 'run', run, 'queue', queue, 'turn', digits(turn),
   'orders', state.assignments, 'ticket', state.request, 'lease', state.lease)
-if #taken > 0 and event == '' then notify(run, about.owner, false) end
+if is_chained or #taken > 0 and event == '' then notify(run, about.owner, false) end
 return holdings(state)
