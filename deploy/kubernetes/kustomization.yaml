@@ -5,4 +5,4 @@ resources: [redis.yaml, storage.yaml, coordinator.yaml, worker.yaml, dashboard.y
 images:
   - name: dagexec
     newName: registry.example.com/dagexec
-    newTag: 0.1.0
+    newTag: 0.2.0
