@@ -71,7 +71,7 @@ def test_what_we_push_is_what_stock_kombu_pops(link, fleet):
     Dispatcher(link).send([LaneGroup("abc", {"default": 1}, is_chord=False)], 1.5)
     with Connection(fleet.broker) as stock:
         message = stock.default_channel.basic_get(link.key("messages", "default"), no_ack=True)
-    assert (message.headers["task"], message.decode()[0]) == (LANE, ["abc", "default", 1.5])
+    assert (message.headers["task"], message.decode()[0]) == (LANE, ["abc", "default", 1.5, ""])
 
 
 def test_a_chord_is_its_members_messages_in_one_write_and_nothing_else(link, monkeypatch):

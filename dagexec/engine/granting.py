@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from dagexec.engine.metrics import MetricsBuffer
-from dagexec.records.store import LockStore
+from dagexec.records.store import LockChanges, LockStore
 from dagexec.scheduler.deadlock import find_deadlock
 from dagexec.scheduler.locks import LockRequest, LockTable
 
@@ -25,8 +25,13 @@ class Granting:
 
     def grant(self) -> list[tuple[LockRequest, int]]:
         """Catch up, and grant what may be. Returns those requests, each with its fence."""
-        now = time.monotonic()
         changes = self._store.changes(self.version)
+        mine = self.choose(changes)
+        return self.note(mine, self._store.grant(mine, changes.version)) if mine else []
+
+    def choose(self, changes: LockChanges) -> list[LockRequest]:
+        """Take in changes, and return the requests that may be granted."""
+        now = time.monotonic()
         if changes.is_everything:
             self.table = LockTable()
             self._first_seen = {key: self._first_seen.get(key, now) for key in changes.requests}
@@ -38,8 +43,13 @@ class Granting:
                 self.table.put(request)
                 self._first_seen.setdefault(key, now)
         self.version = changes.version
-        mine = [request for request in self.table.grantable() if self._is_mine(request.run)]
-        fences = self._store.grant(mine, changes.version) if mine else []
+        return [request for request in self.table.grantable() if self._is_mine(request.run)]
+
+    def note(
+        self, mine: list[LockRequest], fences: list[int | None]
+    ) -> list[tuple[LockRequest, int]]:
+        """Count the grants that the store accepted, and return them."""
+        now = time.monotonic()
         granted = [(request, fence) for request, fence in zip(mine, fences, strict=True) if fence]
         waits = [now - self._first_seen[request.id] for request, _ in granted]
         self._metrics.observe("lock_wait_seconds", waits)

@@ -86,8 +86,8 @@ def tally_of_missed(workflow: str, count: int, at: float) -> Tally:
     return Tally(workflow, {"missed": count}, {"last_missed": at})
 
 
-def remember_durations(store: Store, state: RunState, known: Mapping[str, float]) -> None:
-    """Keep what a run measured, and what was known of tasks that did not succeed in it."""
+def durations_to_keep(state: RunState, known: Mapping[str, float]) -> dict[str, float] | None:
+    """Return what a run measured, and what was known of tasks that did not succeed in it."""
     durations = measured_durations(state)
     if known and len(known) <= 2 * state.total + 10_000:  # Or most is for ids no longer in use.
         ran = (node for node in state.in_order() if not node.is_cached)
@@ -95,5 +95,4 @@ def remember_durations(store: Store, state: RunState, known: Mapping[str, float]
         durations |= {task: seconds for task, seconds in known.items() if task not in succeeded}
     if len(durations) > _MOST_DURATIONS:
         durations = dict(nlargest(_MOST_DURATIONS, durations.items(), key=itemgetter(1)))
-    if durations or known:
-        store.remember(state.settings.name, durations)
+    return durations if durations or known else None

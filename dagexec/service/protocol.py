@@ -7,6 +7,7 @@ A new operation is a method here and in each of those, and one in `server/operat
 """
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -50,7 +51,8 @@ class Service(ABC):
     """Whether this process can be a run's coordinator. If not, it can only follow one."""
     poll_seconds = 0.1
     """The longest pause of one who follows a run."""
-    _has_warned = False
+    _next_look = 0.0
+    """When a submission may next look for a coordinator. Never, once it has warned."""
 
     def prepare(self, builder: "GraphBuilder", choices: "Choices") -> Graph:
         """Check a workflow, and return its graph for where these runs take place."""
@@ -79,7 +81,8 @@ class Service(ABC):
         )
 
     def _handle(self, started: Started) -> Run:
-        if started.is_new and not self._has_warned:
+        if started.is_new and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 1
             self.warn_if_unattended()
         run = Run(self, started.run, is_new=started.is_new)
         run.superseded = started.superseded
@@ -88,7 +91,7 @@ class Service(ABC):
     def warn_if_unattended(self) -> None:
         """Warn if no coordinator service is alive."""
         if not self.store.has_service():
-            self._has_warned = True
+            self._next_look = float("inf")
             log.warning("no coordinator is alive; runs wait until `dagexec coordinator` starts")
 
     def get(self, run: str) -> Run:

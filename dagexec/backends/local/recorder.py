@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dagexec import settings
-from dagexec.engine.metrics import MetricsBuffer, remember_durations, tally_of_run
+from dagexec.engine.metrics import MetricsBuffer, durations_to_keep, tally_of_run
 from dagexec.model.events import Event
 from dagexec.records.codec import LogChunk
 from dagexec.records.report import Report
@@ -96,7 +96,8 @@ class SqliteRecorder(Recorder):
         self._checked_in = now
         if state.ending is not None:
             store.signals.add(tally_of_run(state))
-            remember_durations(store, state, self._durations)
+            if (durations := durations_to_keep(state, self._durations)) is not None:
+                store.remember(state.settings.name, durations)
         summary = state.status, state.finished, state.total, state.total - state.unsettled
         if summary != self._shown:
             self._shown = summary

@@ -26,6 +26,7 @@ from dagexec.backends.fleet.coordinator.notifier import left_for_services
 from dagexec.backends.fleet.coordinator.step_log import log_step
 from dagexec.backends.fleet.coordinator.warnings import Warnings
 from dagexec.backends.fleet.messaging.dispatch import Dispatcher, LaneGroup
+from dagexec.backends.fleet.redis import run_contexts
 from dagexec.backends.fleet.redis.commits import (
     SUSPECT_ADOPTIONS,
     Adoption,
@@ -35,10 +36,11 @@ from dagexec.backends.fleet.redis.commits import (
     Loads,
     News,
 )
+from dagexec.backends.fleet.redis.link import Command
 from dagexec.backends.fleet.redis.locks import RedisLocks
 from dagexec.backends.fleet.redis.membership import CoordinatorInfo, Membership, MembershipClient
 from dagexec.backends.fleet.redis.store import RedisStore
-from dagexec.engine.metrics import MetricsBuffer, remember_durations
+from dagexec.engine.metrics import MetricsBuffer, durations_to_keep
 from dagexec.engine.observer import Observer
 from dagexec.errors import (
     DagexecError,
@@ -113,12 +115,13 @@ class Coordinator:
 
     def adopt(self, runs: list[str]) -> None:
         """Take over runs that have no owner, or take up its own afresh."""
+        durations = cache(self._store.durations)
         for adoption in self._client.adopt([it for it in runs if it not in self._background]):
             run = adoption.run
             if isinstance(adoption.answer, DagexecError):
                 self._held.recover(run, adoption.answer)
             elif adoption.answer == "adopted":
-                self._held.guarded(run, partial(self._restore, adoption))
+                self._held.guarded(run, partial(self._restore, adoption, durations))
             elif adoption.answer == "newer":
                 log.error(
                     "run %s is in a newer format, and is left for others", run, extra=about(run)
@@ -153,7 +156,7 @@ class Coordinator:
 
     # Taking runs
 
-    def _restore(self, adoption: Adoption) -> None:
+    def _restore(self, adoption: Adoption, durations: Callable[[str], dict[str, float]]) -> None:
         run, store = adoption.run, self._store
         is_suspect = int(adoption.fields.get("adoptions", 0)) >= SUSPECT_ADOPTIONS
         if not adopting.is_ready(adoption):
@@ -168,12 +171,16 @@ class Coordinator:
         else:
             info, state = adopting.load(store, adoption)
             events = int(adoption.fields["trimmed"])
-            self._held.hold(info, RunWriter(state), store.durations(info.name), events)
+            self._held.hold(info, RunWriter(state), durations(info.name), events)
+            held = self.runs[run]
+            if not state.any_started:
+                traced = {"traceparent": held.driver.traceparent.encode()}
+                held.lanes.context = run_contexts.to_carry(adoption.fields | traced)
             if adoption.has_lock_requests:
                 self._use_locks().grant_soon()
             if is_suspect:  # By itself, so that if this process dies, no other run is blamed.
                 self._take_in(self._client.wait(0))
-                if held := self.runs.get(run):
+                if run in self.runs:
                     self._after_commit(held, self._commit(held, self._take_inbox(held)))
 
     def _start_afresh(self) -> None:
@@ -194,7 +201,8 @@ class Coordinator:
     def _read_news(self, patience: float) -> None:
         due = min([self._next_round, *self.postponed.values()])
         wait = 0.0 if self._has_orphans else min(patience, due - time.monotonic())
-        news = self._client.wait(self._timers.pause_before_next(wait, self._fleet.now()))
+        pause = self._timers.pause_before_next(wait, self._fleet.now())
+        news = self._client.wait(pause, self._locks.questions() if self._locks else ())
         self._take_in(news)
         for run, finish in self._background.take_finished():
             self._held.guarded(run, finish)
@@ -207,8 +215,8 @@ class Coordinator:
             for run in again:
                 del self.postponed[run]
             self.adopt(again)
-        if self._locks:
-            self._locks.grant(news.locks_version)
+        if self._locks and (after_grants := self._locks.grant(news.replies)):
+            self._take_in(after_grants)
         for run, event in self._timers.due(news.now, is_quiet=not news.journals):
             self._client.post(run, event)
         if time.monotonic() >= self._next_round:
@@ -235,9 +243,11 @@ class Coordinator:
             return
         self._to_step -= ids
         runs = sorted(
-            (self.runs[it] for it in ids if it in self.runs), key=lambda it: it.state.begun
+            (self.runs[it] for it in ids if it in self.runs),
+            key=lambda it: it.state.begun or it.driver.info.created,
         )
         quick: list[tuple[FleetRun, Commit]] = []
+        durations: dict[str, Command] = {}
         for run in runs:
             is_slow = self._is_service and run.may_be_slow
             entries = self._take_inbox(run)
@@ -246,15 +256,15 @@ class Coordinator:
                 self._in_thread(run.id, commit, partial(self._after_commit, run))
             else:
                 try:
-                    quick.append((run, self._decide(run, entries)))
+                    decided = self._decide(run, entries)
+                    durations |= self._durations_of(run)
+                    quick.append((run, decided))
                 except Exception as error:
                     self._held.recover(run.id, error)
-        results = self._client.commit([commit for _, commit in quick])
+        results = self._client.commit([commit for _, commit in quick], [*durations.values()])
         groups = [self._settle(run, it) for (run, _), it in zip(quick, results, strict=True)]
         if any(groups):
             self._dispatcher.send(list(filter(None, groups)), self._fleet.now())
-        for run, _ in quick:
-            self._held.guarded(run.id, partial(self._remember, run))
         if runs and all(run.has_plenty_ready() for run in runs) and not self.ended:
             time.sleep(_PACE_SECONDS)
 
@@ -266,16 +276,26 @@ class Coordinator:
         commit = run.step(entries, self._fleet.slots, self._fleet.now())
         if run.halt:
             self._client.post(run.id, run.halt)
+        elif commit.offers and not run.state.any_started:
+            commit.messages = self._first_lanes(run, len(commit.offers))
         if commit.signals.notices and not self._is_service:
             membership = self._store.presence.membership()
             commit.signals.notices = left_for_services(commit.signals.notices, membership)
         return commit
 
+    def _first_lanes(self, run: FleetRun, offers: int) -> list[tuple[str, bytes]]:
+        wanted, now = min(offers, run.state.concurrency or offers), self._fleet.now()
+        if not (counts := run.lanes.first(wanted, self._fleet.slots, now)):
+            return []
+        is_chord = run.state.settings.mode == "waves"
+        return self._dispatcher.messages(
+            LaneGroup(run.id, counts, is_chord, run.lanes.context), now
+        )
+
     def _commit(self, run: FleetRun, entries: list[bytes]) -> CommitResult:
         """Take one run through a step by itself. Any thread may call this."""
-        (result,) = self._client.commit([self._decide(run, entries)])
-        self._remember(run)
-        return result
+        commit = self._decide(run, entries)
+        return self._client.commit([commit], [*self._durations_of(run).values()])[0]
 
     def _after_commit(self, run: FleetRun, result: CommitResult) -> None:
         if group := self._settle(run, result):
@@ -301,9 +321,11 @@ class Coordinator:
                 return LaneGroup(run.id, counts, run.state.settings.mode == "waves")
         return None
 
-    def _remember(self, run: FleetRun) -> None:
-        if run.state.ending is not None:
-            remember_durations(self._store, run.state, run.driver.durations)
+    def _durations_of(self, run: FleetRun) -> dict[str, Command]:
+        """Return, by its name, what keeps the durations of a run that has ended."""
+        name = run.state.settings.name
+        kept = durations_to_keep(run.state, run.driver.durations) if run.state.ending else None
+        return {} if kept is None else {name: self._store.remembering(name, kept)}
 
     def _in_thread(self, run: str, work: Callable[[], Any], then: Callable[[Any], object]) -> None:
         if finish := self._background.start(run, work, then):

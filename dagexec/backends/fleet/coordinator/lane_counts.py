@@ -7,6 +7,7 @@ from dagexec.backends.fleet.redis.membership import QueueInfo
 from dagexec.model.resources import QueueSlots, with_priority
 
 _UNSTARTED_SECONDS = 2.0
+_MOST_IN_A_COMMIT = 64
 
 
 class LaneCounts:
@@ -24,6 +25,9 @@ class LaneCounts:
         """Those that were last in use, on one of which a chord callback would wait."""
         self.unserved: set[str] | None = set()
         """Queues with offers and no worker; None if there are some, which are yet to be listed."""
+        self.context = ""
+        """What its first lanes are told of the run: see `LaneMessage`."""
+        self._offered_on: set[str] = set()
         self._slots: QueueSlots | None = None
         self._overlooked: set[str] = set()
         self._sent: dict[str, int] = {}
@@ -35,6 +39,7 @@ class LaneCounts:
 
     def queues_to_watch(self, offered_on: set[str], slots: QueueSlots) -> list[str]:
         """Return the queues whose loads the next commit must read."""
+        self._offered_on = offered_on
         queues, self._overlooked = offered_on.union(self.loads, self._overlooked), set()
         if not self.knows(slots):  # One that has just gained a worker may hold earlier offers.
             self._slots = slots
@@ -49,6 +54,19 @@ class LaneCounts:
         self.unserved = {queue for queue in offered_on if slots.of(queue) is None}
         self._overlooked = set(offered_on) - self.unserved - self.loads.keys()
         return bool(self._overlooked)
+
+    def first(self, wanted: int, slots: QueueSlots, now: float) -> dict[str, int]:
+        """Return the lanes for a run's first offers, if they need no look at its loads.
+
+        They go with the commit, and count as sent from here on.
+        """
+        if self._sent or len(self._offered_on) != 1:
+            return {}
+        (queue,) = self._offered_on
+        if not 0 < (count := min(wanted, slots.of(queue) or 0)) <= _MOST_IN_A_COMMIT:
+            return {}
+        self._sent[queue], self._sent_at[queue] = count, now
+        return {with_priority(queue, self._priority): count}
 
     def shortfall(self, loads: Loads, slots: QueueSlots, now: float) -> dict[str, int]:
         """Return the lanes to send to each queue, which count as sent from here on."""

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Container
+from typing import Any
 
-from dagexec.backends.fleet.redis.commits import CoordinatorClient
-from dagexec.backends.fleet.redis.locks import RedisLocks
+from dagexec.backends.fleet.redis.commits import CoordinatorClient, News
+from dagexec.backends.fleet.redis.link import Command
+from dagexec.backends.fleet.redis.locks import RedisLocks, fences_in
 from dagexec.backends.fleet.redis.membership import Membership
 from dagexec.engine.granting import Granting
 from dagexec.engine.metrics import MetricsBuffer
@@ -30,11 +32,23 @@ class FleetLocks:
         """A request may have become this coordinator's to grant without changing."""
         self._has_new_runs = True
 
-    def grant(self, version: int) -> None:
-        """Grant what may be, given the version that the requests have reached."""
-        if self._has_new_runs or version != self._granting.version:
-            self._has_new_runs = False
-            self._granting.grant()
+    def questions(self) -> list[Command]:
+        """Return what to send along with a wait for news, which spares `grant` a request."""
+        version = self._granting.version
+        return [] if version is None else [self._requests.ask_for_changes(version)]
+
+    def grant(self, replies: list[Any]) -> News | None:
+        """Grant what may be. Returns the news that follows from that, if it granted anything."""
+        granting = self._granting
+        changes = self._requests.changes(granting.version, *replies)
+        if changes.version == granting.version and not self._has_new_runs:
+            return None
+        self._has_new_runs = False
+        if not (mine := granting.choose(changes)):
+            return None
+        news = self._owning.wait(0, self._requests.grants(mine, changes.version))
+        granting.note(mine, fences_in(news.replies, mine))
+        return news
 
     def look_after(self, membership: Membership, *, may_judge_others: bool) -> dict[str, set[str]]:
         """Returns, for each run, the unserved or paused queues on which its requests sleep."""

@@ -5,7 +5,7 @@ makes connections of its own, and keeps unacknowledged messages for redelivery, 
 leases make needless. These transport options are read:
 
 link      the `Link` to send by
-outbox    if given, a list that collects the pushes, so that its owner can send them in one write
+outbox    if given, a list that collects (queue, message), so that its owner can send them at once
 receive   on a worker, a function that waits briefly and returns (queue, message) or None
 """
 
@@ -26,11 +26,10 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def _put(self, queue: str, message: dict[str, Any], **_: Any) -> None:
         """Push a message. kombu has every virtual transport define this."""
         options = self.connection.client.transport_options
-        push = options["link"].script("push", queue, dumps(message))
         if "outbox" in options:
-            options["outbox"].append(push)
+            options["outbox"].append((queue, dumps(message).encode()))
         else:
-            options["link"].send([push])
+            options["link"].run("push", queue, dumps(message))
 
     def drain_events(self, callback: Callable[[Any, str], None], **_: Any) -> None:
         """Deliver the next message, or raise `Empty`."""

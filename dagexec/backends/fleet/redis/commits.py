@@ -1,6 +1,6 @@
 """What a coordinator reads and writes. Each write is refused once the run is another's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, field
@@ -45,8 +45,9 @@ class Journal(NamedTuple):
 
 class News(Struct):
     now: float
-    locks_version: int
     orphans: int
+    replies: list[Any]
+    """To the commands that went with the request."""
     journals: list[Journal] = []
     damaged: dict[str, UnreadableRun] = {}
     lost: list[str] = []
@@ -69,6 +70,8 @@ class Commit(Struct):
     """Those whose loads are wanted."""
     signals: Signals = field(default_factory=Signals)
     lock_releases: list[int] = []
+    messages: list[tuple[str, bytes]] = []
+    """Lanes that are sent if it is carried out, each with the key of its queue."""
 
 
 class Load(NamedTuple):
@@ -121,13 +124,19 @@ class CoordinatorClient:
         """Count one more adoption of a suspect run, and return how many there have been."""
         return int(self._link.run("suspect", run))
 
-    def wait(self, seconds: float) -> News:
-        """Wait until something needs a look, or the time is up, and return what is new."""
-        commands = [self._link.script("collect", self._me)]
+    def wait(self, seconds: float, also: Sequence[Command] = ()) -> News:
+        """Wait until something needs a look, or the time is up, and return what is new.
+
+        Other commands can go in the same request, and are run just before the look.
+        """
+        commands = [*also, self._link.script("collect", self._me)]
         if seconds >= 0.001:  # To BLPOP, 0 is forever.
             commands.insert(0, ("BLPOP", self._wake_up, f"{seconds:.3f}"))
-        now, version, orphans, journals = self._link.send(commands)[-1]
-        news = News(int(now) / 1e6, version, orphans)
+        *replies, collected = self._link.send_each(commands)[-1 - len(also) :]
+        if isinstance(collected, DagexecError):
+            raise collected
+        now, orphans, journals = collected
+        news = News(int(now) / 1e6, orphans, replies)
         for run, *found in journals:
             if not found:
                 news.lost.append(run.decode())
@@ -149,13 +158,13 @@ class CoordinatorClient:
             [self._link.script("post", run, pack(event), closes_gate, 0, self._me)]
         )
 
-    def commit(self, commits: list[Commit]) -> list[CommitResult]:
-        """Carry out decisions. Those that fit in one script each go together."""
+    def commit(self, commits: list[Commit], also: Sequence[Command] = ()) -> list[CommitResult]:
+        """Carry out decisions. Those that fit in one script each go together, and `also`."""
         parts = list(map(self._parts, commits))
         whole = [
             self._command(it, own[0]) for it, own in zip(commits, parts, strict=True) if not own[1:]
         ]
-        replies = iter(self._link.send_each(whole))
+        replies = iter(self._link.send_each([*whole, *also]))
         results: list[CommitResult] = []
         for commit, own in zip(commits, parts, strict=True):
             reply = self._stage(commit, own) if own[1:] else next(replies)
@@ -188,6 +197,8 @@ class CoordinatorClient:
         final: list[Any] = [commit.events, commit.stop_level, int(commit.withdraws), *keep_for]
         if commit.signals:
             last = [*last, ("signals", [signals.packed(commit.signals)])]
+        if commit.messages:
+            last = [*last, ("messages", writes.flat(commit.messages))]
         final += writes.as_arguments([*last, ("fields", fields)])
         final += len(commit.queues), *commit.queues
         return [*([-1, 0, 0, 0, 0, *writes.as_arguments(part)] for part in parts), final]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import msgspec
 
-from dagexec.backends.fleet.redis.link import Link
+from dagexec.backends.fleet.redis.link import Command, Link
 from dagexec.model.events import Deadlocked, StopRequested
 from dagexec.records.codec import pack
 from dagexec.records.store import LockChanges
@@ -29,11 +30,16 @@ class RedisLocks:
         self._link = link
         self._me = coordinator
 
-    def changes(self, since: int | None) -> LockChanges:
-        read = partial(self._link.run, "lock_changes", -1 if since is None else since, self._me)
-        version, is_everything, cursor, flat = read("")
+    def ask_for_changes(self, since: int | None, cursor: str = "") -> Command:
+        """Return the command whose reply `changes` can be given."""
+        return self._link.script("lock_changes", -1 if since is None else since, self._me, cursor)
+
+    def changes(self, since: int | None, reply: Any = None) -> LockChanges:
+        if not isinstance(reply, list):
+            reply = self._link.call(*self.ask_for_changes(since))
+        version, is_everything, cursor, flat = reply
         while cursor:  # What changes meanwhile comes after `version`, and so is read next time.
-            _, _, cursor, more = read(cursor)
+            _, _, cursor, more = self._link.call(*self.ask_for_changes(since, cursor))
             flat += more
         requests = {
             key.decode(): _request(key, request, status) if request else None
@@ -43,10 +49,13 @@ class RedisLocks:
 
     def grant(self, requests: list[LockRequest], seen: int) -> list[int | None]:
         """Grant requests, and journal each grant in its run."""
+        return fences_in(self._link.send_each(self.grants(requests, seen)), requests)
+
+    def grants(self, requests: list[LockRequest], seen: int) -> list[Command]:
+        """Return the commands of `grant`."""
         script = partial(self._link.script, "lock_grant")
         grants = [script(it.run, it.task, it.number, self._me, seen) for it in requests]
-        fences = self._link.send_each(grants + self._link.replication())[: len(requests)]
-        return [fence if isinstance(fence, int) else None for fence in fences]
+        return grants + self._link.replication()
 
     def refuse(self, deadlocked: list[tuple[LockRequest, str]]) -> None:
         """Drop requests, each given with the cycle that it is in."""
@@ -64,6 +73,11 @@ class RedisLocks:
         """Put requests to sleep or wake them: the caller's own, or those of runs with no owner."""
         script, owner = partial(self._link.script, "lock_sleep"), "" if orphaned else self._me
         self._link.send_each([script(it.run, it.task, state, owner, _HALT) for it in requests])
+
+
+def fences_in(replies: list[Any], requests: list[LockRequest]) -> list[int | None]:
+    """Return what `grant` does, given the replies to `grants`."""
+    return [fence if isinstance(fence, int) else None for fence in replies[: len(requests)]]
 
 
 def _request(key: bytes, data: bytes, status: bytes) -> LockRequest:

@@ -12,7 +12,7 @@ from dagexec.backends.fleet.redis import writes
 from dagexec.backends.fleet.redis.address import Address
 from dagexec.backends.fleet.redis.cache import RedisCache
 from dagexec.backends.fleet.redis.limits import MemoryLimits
-from dagexec.backends.fleet.redis.link import Link
+from dagexec.backends.fleet.redis.link import Command, Link
 from dagexec.backends.fleet.redis.locks import RedisLocks
 from dagexec.backends.fleet.redis.membership import MembershipClient
 from dagexec.backends.fleet.redis.requirements import check_server
@@ -209,9 +209,12 @@ class RedisStore(RedisRunData):
         return codec.decode_durations(data if isinstance(data, bytes) else None)
 
     def remember(self, name: str, durations: dict[str, float]) -> None:
+        self.link.send_each([self.remembering(name, durations)])
+
+    def remembering(self, name: str, durations: dict[str, float]) -> Command:
+        """Return the command of `remember`."""
         seconds = int(settings.retention() * _DURATIONS_OUTLAST_RUNS)
-        data = codec.encode_durations(durations)
-        self.link.send_each([("SET", self._key("durations", name), data, "EX", seconds)])
+        return "SET", self._key("durations", name), codec.encode_durations(durations), "EX", seconds
 
     def count(self, amounts: Mapping[str, float]) -> None:
         counters = self._key("counters")

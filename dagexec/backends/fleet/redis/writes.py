@@ -25,6 +25,7 @@ Kind: TypeAlias = Literal[
     "lock_releases",
     "lock_requests",
     "signals",
+    "messages",
 ]
 Writes: TypeAlias = list[tuple[Kind, list[Any]]]
 """Groups of writes, each with its arguments in pairs. See `lua/shared/writes.lua`."""

@@ -45,7 +45,7 @@ class Consumer:
         lanes = Lanes(store, worker, lease, is_draining, code, intake.rivals)
         free_slots = [runners.slot() for _ in range(worker.slots)]
 
-        def lane(run: str, queue: str, sent_at: float) -> None:
+        def lane(run: str, queue: str, sent_at: float, context: str) -> None:
             slot = free_slots.pop()
             try:
                 with intake.holding(SubQueue.named(queue).needs) as share:

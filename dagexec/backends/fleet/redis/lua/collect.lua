@@ -2,7 +2,7 @@
 -- coordinator adopts its runs afresh.
 --
 -- Arguments: coordinator.
--- Returns: {microseconds by Redis's clock, version of the lock requests, number of orphans, {news, ...}}, where news is
+-- Returns: {microseconds by Redis's clock, number of orphans, {news, ...}}, where news is
 --   {run, how many events came before, entries}, {run, -1, what is damaged}, or {run} for a run
 --   that is no longer the caller's.
 -- include clock
@@ -34,5 +34,4 @@ for _, run in ipairs(redis.call('SPOP', key.unread(me), '500')) do
   end
 end
 if redis.call('EXISTS', key.unread(me)) == 1 then wake(me) end
-local version = tonumber(redis.call('HGET', key.lock_counters(), 'version') or 0)
-return {digits(NOW * 1e6), version, redis.call('ZCARD', key.orphans()), news}
+return {digits(NOW * 1e6), redis.call('ZCARD', key.orphans()), news}

@@ -19,3 +19,13 @@ local function announce_sub_queues(queue)
   local bell = key.sub_queue_bell(queue)
   if redis.call('EXISTS', bell) == 0 then redis.call('RPUSH', bell, '1') end
 end
+
+-- Puts a Celery message on the queue or sub-queue with this key.
+local function push_message(list, message)
+  if string.find(list, '\31', 1, true) then
+    local name = string.sub(list, #key.messages('') + 1)
+    redis.call('ZADD', key.sub_queues(plain_queue(name)), redis.call('TIME')[1], name)
+    announce_sub_queues(plain_queue(name))
+  end
+  redis.call('LPUSH', list, message)
+end

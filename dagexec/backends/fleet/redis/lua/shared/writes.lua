@@ -2,6 +2,7 @@
 -- include journal
 -- include locks
 -- include signals
+-- include sub_queues
 -- A list of writes is a count of groups, and for each its kind, a count and that many arguments.
 
 local function for_pairs(action)
@@ -44,6 +45,8 @@ local function apply_writes(run)
       call_with_list('ZADD', key.log_index(run))
     elseif kind == 'offers' then
       for_pairs(function(count, bundle) add_offers(run, tonumber(count), bundle) end)
+    elseif kind == 'messages' then
+      for_pairs(push_message)
     elseif kind == 'signals' then
       for _ = 1, tonumber(next_argument()) do record_signals(next_argument()) end
     elseif kind == 'lock_releases' then
