@@ -125,7 +125,9 @@ CALLS = {
     "resume_workflow": ("admin", NAME),
     "backfill": (
         "admin",
-        NAME | {"first": "", "last": "", "concurrency": 1, "params": {}, "dry_run": True},
+        NAME
+        | {"first": "", "last": "", "concurrency": 1, "params": {}}
+        | {"redo": False, "dry_run": True},
     ),
     "cancel_backfill": ("admin", NAME | {"backfill": None}),
 }

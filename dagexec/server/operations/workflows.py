@@ -82,7 +82,7 @@ class WorkflowOperations(Operations):
         concurrency: int,
         params: dict[str, Any],
         dry_run: bool,
-        redo: bool = False,
+        redo: bool,
     ) -> Backfill:
         rights.require(self._user, "backfill")
         workflows = self._service.workflows
