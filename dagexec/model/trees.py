@@ -56,7 +56,17 @@ _decoder: msgspec.msgpack.Decoder[Leaf | Branch] = msgspec.msgpack.Decoder(Leaf 
 
 def is_tree(data: bytes) -> bool:
     """Return whether a value's bytes are a tree, and not JSON."""
-    return data.startswith(_MARK)
+    return data[:1] == _MARK
+
+
+def plain_json(ref: object) -> bytes | None:
+    """Return a reference as JSON if it is that, or a list of that; otherwise None."""
+    if type(ref) is list:
+        try:
+            ref = b"[%b]" % b",".join(ref)
+        except TypeError:
+            return None
+    return ref if type(ref) is bytes and _MARK[0] not in ref else None  # No UTF-8 has that byte.
 
 
 def parse(data: bytes) -> Tree:

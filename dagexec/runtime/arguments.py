@@ -46,6 +46,11 @@ def read_input(
     selected: list[str | None] | None,
 ) -> Any:
     """Return the value of other tasks, or the `selected` field of each."""
+    if not selected:
+        if annotation is not Any and (json := trees.plain_json(ref)):
+            return values.decode(json, annotation)
+        if type(ref) is Held and not ref.has_data:
+            return ref.value
     ref = with_lists(ref, host.queries.values)
     if selected:
         ref = select(ref, selected, host.queries.values)

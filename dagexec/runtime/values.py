@@ -79,7 +79,7 @@ def has_json_form(annotation: Any) -> bool:
 
 def decode(data: bytes, annotation: Any = Any) -> Any:
     """Return JSON as the annotated type, or raise ValueError."""
-    if annotation in _ANYTHING:
+    if annotation is Any or annotation is object:
         return msgspec.json.decode(data)
     if decoder := _plain_decoder(annotation):
         try:
@@ -128,6 +128,8 @@ def load(ref: Ref, fetch: Fetch, read: Callable[[bytes], Any] = as_object) -> by
     """Follow a `Ref` to bytes or to an object. A list of both needs `read` for the bytes."""
     if type(ref) is bytes or type(ref) is Held:
         return ref
+    if json := trees.plain_json(ref):
+        return json
     ref = with_lists(ref, fetch)
     wanted = list(dict.fromkeys(_stored_in(ref)))
     return _assemble(ref, dict(zip(wanted, fetch(wanted), strict=True)) if wanted else {}, read)

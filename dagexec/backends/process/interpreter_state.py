@@ -17,6 +17,10 @@ class _Setting(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
 
+    def snapshot(self) -> Any:
+        """Return its value, which if it is a list must be copied to be kept."""
+        return list(value) if isinstance(value := self.read(), list) else value
+
 
 class InterpreterState:
     """The settings as they are between tasks, with what imports and providers have done to them."""
@@ -35,12 +39,12 @@ class InterpreterState:
     @contextmanager
     def keeping_changes(self) -> Iterator[None]:
         """Make what is changed inside this a part of the state that is restored."""
-        before, variables = list(map(call, self._readers)), contextvars.copy_context()
+        before, variables = [it.snapshot() for it in self._settings], contextvars.copy_context()
         try:
             yield
         finally:
             for position, was in enumerate(before):
-                if (now := self._readers[position]()) != was:
+                if (now := self._settings[position].snapshot()) != was:
                     self._expected[position] = _changed(self._expected[position], was, now)
             self._add_imported()
             for variable, value in contextvars.copy_context().items():
@@ -64,7 +68,7 @@ class InterpreterState:
         for name in [name for name in self._modules if name in sys.modules]:
             with suppress(AttributeError):  # Another thread may be importing it.
                 settings = self._modules[name](sys.modules[name])
-                self._expected += [setting.read() for setting in settings]
+                self._expected += [setting.snapshot() for setting in settings]
                 self._settings += settings
                 self._readers += [setting.read for setting in settings]
                 del self._modules[name]
@@ -84,7 +88,7 @@ def _attribute(owner: object, name: str) -> _Setting:
 
 def _of_sys(_: object) -> list[_Setting]:
     return [
-        _Setting(lambda: list(sys.argv), lambda argv: setattr(sys, "argv", list(argv))),
+        _Setting(partial(getattr, sys, "argv"), lambda argv: setattr(sys, "argv", list(argv))),
         _attribute(sys, "excepthook"),
     ]
 
@@ -94,7 +98,7 @@ def _of_warnings(warnings: Any) -> list[_Setting]:
         warnings.resetwarnings()  # It also forgets which warnings were shown.
         warnings.filters[:] = filters
 
-    return [_Setting(lambda: list(warnings.filters), write)]
+    return [_Setting(partial(getattr, warnings, "filters"), write)]
 
 
 def _of_gc(gc: Any) -> list[_Setting]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _DYING_SECONDS = 2.0
@@ -24,12 +25,10 @@ def die_with_parent(number: int = signal.SIGKILL) -> None:
 
 def has_children() -> bool:
     """Reap the dead children, and return whether any other is left."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
+    # Not `os.waitpid`: this follows every task, and its exception costs more than a small task.
+    while (pid := _libc().waitpid(-1, None, os.WNOHANG)) > 0:
+        pass
+    return bool(pid == 0)
 
 
 def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
@@ -114,5 +113,12 @@ def _prctl() -> Callable[[int, int], bool]:
         return lambda option, value: False
     import ctypes
 
-    prctl = ctypes.CDLL(None).prctl
+    prctl = _libc().prctl
     return lambda option, value: prctl(option, ctypes.c_ulong(value), 0, 0, 0) == 0
+
+
+@cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.PyDLL(None)
