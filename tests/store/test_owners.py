@@ -7,7 +7,7 @@ import pytest
 
 from dagexec import Workflow
 from dagexec.backends.fleet.coordinator import adoption
-from dagexec.backends.fleet.redis.claims import read_run_context
+from dagexec.backends.fleet.redis.run_contexts import read_run_context
 from dagexec.backends.fleet.redis.store import RedisStore
 from dagexec.errors import NewerFormat, UsageError
 from dagexec.model.events import Reopened, Tick

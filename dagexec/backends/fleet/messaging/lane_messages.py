@@ -27,7 +27,7 @@ class LaneMessage(NamedTuple):
         return {"argsrepr": repr(self[:3]), "lane": f"{self.run} {self.sent_at:.6f}"}
 
     def encode(self, queue_key: str) -> bytes:
-        """Return it as the message of a lane that is in no chord."""
+        """Return it as the message of a lane that is in no chord. See `next_lane.lua`."""
         name = os.urandom(12).hex()
         route = {"exchange": "", "routing_key": queue_key}
         return msgspec.json.encode(

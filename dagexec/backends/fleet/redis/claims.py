@@ -13,20 +13,16 @@ from dagexec.backends.fleet.redis.membership import WorkerInfo
 from dagexec.backends.fleet.redis.store import RedisStore
 from dagexec.engine.batching import BatchSizer
 from dagexec.engine.source import Refill
-from dagexec.errors import StoreFull, StoreUnavailable, UnknownRun
+from dagexec.errors import StoreFull, StoreUnavailable
 from dagexec.model import limits
-from dagexec.model.refs import Fetch, new_key
+from dagexec.model.refs import new_key
 from dagexec.model.resources import with_priority
 from dagexec.records.codec import (
     INLINE_BYTES,
     RUN_LOG_CUT,
-    check_format,
-    decode_code,
-    decode_settings,
     pack,
 )
 from dagexec.records.report import Report
-from dagexec.runtime.host import RunContext
 from dagexec.scheduler.assignments import Assignment
 from dagexec.scheduler.chains import Chain
 from dagexec.scheduler.ranking import best_score
@@ -67,27 +63,6 @@ class Rivals(NamedTuple):
     """Once it has had its turn."""
 
 
-def read_run_context(store: RedisStore, run: str, fetch: Fetch) -> RunContext:
-    """Return what a run's attempts are told. Raises `UnknownRun` or `NewerFormat`."""
-    fields = "format", "user", "brief", "code", "generation", "traceparent"
-    found, user, data, code, generation, traceparent = store.link.call(
-        "HMGET", store.link.key("run", run), *fields
-    )
-    if data is None:
-        raise UnknownRun(f"there is no run {run}")
-    check_format(int(found), f"run {run}")
-    settings, storage = decode_settings(data, fetch), store.storage_config()
-    return RunContext(
-        run,
-        user.decode(),
-        settings,
-        storage,
-        decode_code(code),
-        int(generation or 0),
-        (traceparent or b"").decode(),
-    )
-
-
 class LaneClient:
     """One lane's side of `lua/exchange.lua`. A call that fails can be made again as it was."""
 
@@ -109,6 +84,9 @@ class LaneClient:
         self.is_stopping = False
         """The run is coming to its end, so its reports go through even if Redis is full."""
         self.chain = Chain()
+        self.goes_on = False
+        """As it closes, it takes the next message for its slot, if that is a plain lane's."""
+        self.next_message = b""
         self._store, self._link = store, store.link
         self._run, self._worker, self._head = run, worker, (queue, sent_at)
         self._queue = with_priority(queue, 0)
@@ -141,7 +119,9 @@ class LaneClient:
         if isinstance(reply, Exception):
             raise reply
         assignments = []
-        if reply[1:]:
+        if reply[0] == b"closed" and reply[1:]:
+            self.next_message = reply[1]
+        elif reply[1:]:
             self.clock_offset = int(reply[2]) + int(reply[3]) / 1e6 - time.time()
             assignments = _assignments.decode(reply[1])
             first = assignments[0] if assignments else None
@@ -193,12 +173,8 @@ class LaneClient:
             *(self._run, self._queue, self.lane, self._turn, worker.name, worker.label),
             *("" if generation is None else generation, fingerprint, build, worker.id),
             *(*self._leases, mode, *_wanted(sizer)),
-            *(
-                event,
-                int(report.may_halt),
-                int(heeded_cancel),
-                pack(successor) if successor else b"",
-            ),
+            *(event, int(report.may_halt), int(heeded_cancel)),
+            *(pack(successor) if successor else b"", int(self.goes_on)),
             *(size, limit, 2 * len(values), *writes.flat(values.items())),
             *(min(limits.RUN_LOG_BYTES, limit // 4), _CUT_MARK, len(report.logs), *logs),
             *(len(self.rivals.higher), *self.rivals.higher, *self.rivals.equal),

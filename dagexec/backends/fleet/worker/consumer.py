@@ -4,10 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from celery import Task
 from celery.exceptions import WorkerShutdown
 
 from dagexec.backends.fleet.messaging.app import GATHER, LANE, make_app
+from dagexec.backends.fleet.messaging.lane_messages import LaneMessage
 from dagexec.backends.fleet.redis.membership import WorkerInfo
 from dagexec.backends.fleet.redis.store import RedisStore
 from dagexec.backends.fleet.worker.code import WorkerCode
@@ -42,16 +45,19 @@ class Consumer:
         self._is_draining = is_draining
         self.intake = intake = Intake(store.link.impatient, worker, capacity, lease)
         code = WorkerCode(store, worker, runners)
-        lanes = Lanes(store, worker, lease, is_draining, code, intake.rivals)
+        lanes = Lanes(store, worker, lease, is_draining, code, intake)
         free_slots = [runners.slot() for _ in range(worker.slots)]
 
-        def lane(run: str, queue: str, sent_at: float, context: str) -> None:
-            slot = free_slots.pop()
+        def lane(task: Task, *arguments: Any) -> None:
+            """Serve a lane, and then those that follow it unless a chord waits for its end."""
+            message: LaneMessage | None = LaneMessage(*arguments)
+            slot, goes_on = free_slots.pop(), not task.request.chord
             try:
-                with intake.holding(SubQueue.named(queue).needs) as share:
-                    slot.use_devices(share.devices if share else ())
-                    if not lanes.serve(run, queue, sent_at, slot, has_room=share is not None):
-                        intake.demote(queue)
+                while message:
+                    with intake.holding(SubQueue.named(message.queue).needs) as share:
+                        slot.use_devices(share.devices if share else ())
+                        has_room = share is not None
+                        message = lanes.serve(message, slot, has_room=has_room, goes_on=goes_on)
             finally:
                 free_slots.append(slot)
 
@@ -61,7 +67,7 @@ class Consumer:
         logging.getLogger("celery").setLevel(logging.ERROR)
         app = make_app(store.link, worker.queues, receive=self._receive)
         app.set_default()  # Where Celery's threads look tasks up. No user code is in this process.
-        app.task(name=LANE, shared=False, lazy=False)(lane)
+        app.task(name=LANE, bind=True, shared=False, lazy=False)(lane)
         app.task(name=GATHER, shared=False, lazy=False)(gather)
         self._celery = app.WorkController(
             hostname=f"dagexec@{worker.id}",

@@ -10,18 +10,19 @@ from itertools import count
 
 import msgspec
 
+from dagexec.backends.fleet.messaging.lane_messages import LaneMessage, decode
 from dagexec.backends.fleet.redis.claims import (
     LEASES_WITH_LOCKS,
     Answer,
     ClaimMode,
     LaneClient,
-    Rivals,
-    read_run_context,
 )
 from dagexec.backends.fleet.redis.link import PERMANENT_ERRORS
 from dagexec.backends.fleet.redis.membership import WorkerInfo
+from dagexec.backends.fleet.redis.run_contexts import read_run_context
 from dagexec.backends.fleet.redis.store import RedisStore
 from dagexec.backends.fleet.worker.code import WorkerCode
+from dagexec.backends.fleet.worker.intake import Intake
 from dagexec.backends.fleet.worker.leases import Lease, LeaseRenewer
 from dagexec.backends.fleet.worker.outages import retry_until_available
 from dagexec.backends.fleet.worker.value_cache import ValueCache
@@ -65,9 +66,9 @@ class Lanes:
         lease: float,
         is_draining: Callable[[], bool],
         code: WorkerCode,
-        rivals: Callable[[SubQueue], Rivals],
+        intake: Intake,
     ) -> None:
-        self._code, self.rivals = code, rivals
+        self._code, self.intake = code, intake
         self.store, self.worker, self.lease, self.is_draining = store, worker, lease, is_draining
         self.leases = LeaseRenewer(store.link)
         self.values = ValueCache(lambda *it: retry_until_available(partial(store.values, *it)))
@@ -76,18 +77,21 @@ class Lanes:
         self._numbers = count()
 
     def serve(
-        self, run: str, queue: str, sent_at: float, slot: ProcessSlot, *, has_room: bool
-    ) -> bool:
+        self, message: LaneMessage, slot: ProcessSlot, *, has_room: bool, goes_on: bool
+    ) -> LaneMessage | None:
         """Run a run's ready tasks of one queue on a slot. Whatever goes wrong is only logged.
 
-        Without room for the queue's tasks, the lane only closes, so that another is sent. Returns
-        False if this worker could not do the work.
+        Without room for the queue's tasks, the lane only closes, so that another is sent. With
+        `goes_on`, it may return the next lane for the slot, which it took as it closed.
         """
+        run, queue, sent_at, context = message
         store, name = self.store, f"{self.worker.id}.{os.getpid()}.{next(self._numbers)}"
         client = LaneClient(store, run, queue, sent_at, name, self.worker, self.lease)
         fields = about(run)
         try:
-            source, run_context = _Lane(self, client, run, queue, has_room), self._run_context(run)
+            client.goes_on = goes_on and queue in self.worker.queues
+            source = _Lane(self, client, run, queue, has_room)
+            run_context = self._run_context(run, context)
             fields = about(run, run_context.settings.name)
             client.code, sizer = self._code.for_lane(run_context), self._batch_sizer(run, id(slot))
             run_lane(run_context, source, self._code.slot_for(run_context, slot), sizer)
@@ -98,8 +102,10 @@ class Lanes:
                 take_over = partial(self._code.take_over, run, with_priority(queue, 0), client.code)
                 if not retry_until_available(take_over):
                     time.sleep(_GIVE_WAY_SECONDS)
-                    return False
-            return not source.has_declined
+                    self.intake.demote(queue)
+            if source.has_declined:
+                self.intake.demote(queue)
+            return decode(client.next_message) if client.next_message else None
         except (NewerFormat, UnknownRun) as error:
             log.warning("%s", error, extra=fields)
         except PERMANENT_ERRORS as error:
@@ -112,11 +118,12 @@ class Lanes:
             self.leases.held.pop(name, None)
         with suppress(*PERMANENT_ERRORS):
             retry_until_available(partial(store.presence.revoke, name, is_dead=True))
-        return False
+        self.intake.demote(queue)
+        return None
 
-    def _read_run_context(self, run: str) -> RunContext:
+    def _read_run_context(self, run: str, carried: str) -> RunContext:
         fetch = partial(self.values.get, run)
-        return retry_until_available(partial(read_run_context, self.store, run, fetch))
+        return retry_until_available(partial(read_run_context, self.store, run, fetch, carried))
 
 
 class _Lane:
@@ -199,7 +206,7 @@ class _Lane:
         self, report: Report | None, mode: ClaimMode, sizer: BatchSizer | Refill, wait: float
     ) -> tuple[Answer, list[Assignment]]:
         client, held, asked = self._client, self._lanes.leases.held, time.monotonic()
-        client.rivals = self._lanes.rivals(self._sub_queue)
+        client.rivals = self._lanes.intake.rivals(self._sub_queue)
         client.is_stopping = (
             self._lease.is_revoked
             or self._lease.stop_level > 0

@@ -6,8 +6,8 @@
 --   lane that holds locks; the mode; the most assignments to take, the fewest worth leaving to
 --   others, the kinds that may be batched (four bytes each); a `reported` event or '', 1 to close
 --   the gate, 1 if a cancel stopped any of the attempts; the assignment of a successor, which it
---   claims if nothing is offered, or ''; bytes to count against the run, and its
---   limit; a list of keys and values; the limit on the run's logs, the chunk that marks reaching
+--   claims if nothing is offered, or ''; 1 to take the next lane's message as it closes; bytes to
+--   count against the run, and its limit; a list of keys and values; the limit on the run's logs, the chunk that marks reaching
 --   it, a count of chunks and the task and bytes of each; how many of the following outrank the
 --   lane; the queues and sub-queues whose messages it gives way to, those first.
 -- Modes: 'keep' its assignments and only report; 'stay' for more; 'yield' to other runs if any
@@ -16,11 +16,12 @@
 --   arguments after those are how many it has room for; how many it still holds; and their kind,
 --   followed by the best rank of their priority.
 -- Returns: {'claimed', a MessagePack array, seconds and microseconds by Redis's clock}, {'kept'},
---   {'wait'}, {'closed'}, {'revoked'}; {'outdated'} or {'mismatched'} if it was closed for the
+--   {'wait'}, {'closed', any message}, {'revoked'}; {'outdated'} or {'mismatched'} if it was closed for the
 --   generation or the fingerprint; or {'over'} if the report would pass the run's limit.
 -- include arguments
 -- include gate
 -- include lanes
+-- include next_lane
 -- include rates
 -- include ready
 -- include sharing
@@ -39,6 +40,7 @@ local lease, locked_lease = tonumber(next_argument()), tonumber(next_argument())
 local mode, most, least = next_argument(), tonumber(next_argument()), tonumber(next_argument())
 local batchable, event, closes_gate = next_argument(), next_argument(), next_argument() == '1'
 local heeded_cancel, successor = next_argument() == '1', next_argument()
+local goes_on = next_argument() == '1'
 local bytes, limit = tonumber(next_argument()), next_argument()
 
 local function record_logs()
@@ -245,7 +247,8 @@ if is_busy ~= was_busy then count_busy(run, queue, digits(is_busy - was_busy)) e
 if #taken == 0 and (leaves or mode == 'last' or not about.linger or others_are_waiting(true)) then
   close_lane(lane, state)
   notify(run, about.owner, redis.call('EXISTS', key.ready(run)) == 1)
-  return {refusal or 'closed'}
+  local may_go_on = goes_on and not refusal and mode ~= 'close'
+  return {refusal or 'closed', may_go_on and take_plain_lane({unpack(ARGV, read_so_far + 2)}) or nil}
 end
 redis.call('ZADD', key.leases(), NOW + state.lease, lane)
 redis.call('HSET', key.lane(lane), 'run', run, 'queue', queue, 'turn', digits(turn),
