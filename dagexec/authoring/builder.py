@@ -13,6 +13,7 @@ from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model import limits
 from dagexec.model.graph import Graph, gc_paused
 from dagexec.model.params import resolve
+from dagexec.model.specs import Task, all_specs
 
 
 class GraphBuilder(WrittenWorkflow):
@@ -46,6 +47,8 @@ class GraphBuilder(WrittenWorkflow):
         with gc_paused():
             tasks = self.resolved_tasks(outside.__contains__)
             tasks = with_sub_workflows(self, settings, tasks, self.sees_item, faults)
+            if not (self.has_mode or (overrides or {}).get("mode")) and self._polls(tasks):
+                settings = replace(settings, mode="eager")  # Or its wait would hold up later waves.
             graph, found = link_checked(self, settings, tasks, self.sees_item, outside=outside)
         faults += found
         if check is not None:
@@ -58,6 +61,9 @@ class GraphBuilder(WrittenWorkflow):
         """Raise `InvalidWorkflow` if there are faults."""
         if faults:
             raise InvalidWorkflow(self.locate(faults))
+
+    def _polls(self, tasks: list[Task]) -> bool:
+        return any(spec.poll for spec in all_specs(tasks if self.bodies else self.first_users()))
 
     def _size_fault(self, max_tasks: int) -> Fault | None:
         if len(self.tasks) > max_tasks:

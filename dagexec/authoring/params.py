@@ -45,6 +45,7 @@ def is_declaration(written: object) -> bool:
 
 def read_params(written: Mapping[str, Any], faults: list[Fault]) -> dict[str, Any]:
     """Return the fields of `Settings` that the `params` key sets."""
+    written = {name: {"type": it} if _is_a_type(it) else it for name, it in written.items()}
     declared = {
         name: _declaration(it, ("params", name), faults)
         for name, it in written.items()
@@ -53,6 +54,11 @@ def read_params(written: Mapping[str, Any], faults: list[Fault]) -> dict[str, An
     faults += _shared_variables(written)
     defaults = {name: param.default for name, param in declared.items()}
     return {"params": {**written, **defaults}, "param_specs": declared}
+
+
+def _is_a_type(written: object) -> bool:
+    """Return whether it is a class such as `date` or `list[str]`, which is no param's default."""
+    return isinstance(cls := get_origin(written) or written, type) and cls in _CLASSES
 
 
 def _declaration(written: Any, path: tuple[str, ...], faults: list[Fault]) -> Param:
@@ -100,8 +106,8 @@ def _type(written: Any, default: Any, choices: list[Any] | None) -> ParamType:
     for name in _TYPES:
         if written == name:
             return name  # type: ignore[no-any-return]
-    if isinstance(cls := get_origin(written) or written, type) and cls in _CLASSES:
-        return _CLASSES[cls]
+    if _is_a_type(written):
+        return _CLASSES[get_origin(written) or written]
     ours = [it for it, theirs in _TYPES_OF_OTHER_TOOLS.items() if written in theirs.split()]
     hint = f"; write {ours[0]!r}" if ours else did_you_mean(written, _TYPES) or f"; {_AS_DEFAULT}"
     raise ValueError(f"must be one of {', '.join(_TYPES)}{hint}")

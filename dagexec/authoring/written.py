@@ -51,6 +51,7 @@ class WrittenWorkflow:
         self.faults: list[Fault] = []
         self.tasks: list[Task] = []
         self.settings, self.own_defaults = with_keys(base or Settings(), keys, self.faults)
+        self.has_mode = keys.get("mode") is not None
         self.folder: Path | None = None
         """Where the workflow's file is."""
         self.file: Path | None = None

@@ -99,7 +99,7 @@ def print_runs(runs: list["RunInfo"]) -> None:
 
     def row(run: "RunInfo") -> dict[str, object]:
         params = sorted(run.params.items(), key=lambda it: -len(values[run.name, it[0]]))
-        took = max(0.0, time.time() - run.created) if run.duration is None else run.duration
+        took = run.seconds(time.time())
         return {
             "RUN": run.id,
             "NAME": run.name,

@@ -12,7 +12,7 @@ import time
 from concurrent.futures import Future, wait
 from functools import cache, partial
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit, urlunsplit
 
 from dagexec import settings
 from dagexec.engine.threads import in_background
@@ -131,9 +131,18 @@ def _load(variable: str, url: str) -> "Apprise":
     asset = AppriseAsset(app_id="dagexec", app_desc="dagexec", async_mode=False, service_timeout=0)
     with _loading, _Withholding():
         service = Apprise(asset=asset)
-        if service.add(url):
+        if service.add(url) or service.add(_as_webhook(url)):
             return service
     raise Undelivered(f"{variable} is not a URL that Apprise knows")
+
+
+def _as_webhook(url: str) -> str:
+    """Spell a plain HTTP address as Apprise does. It sends on the query's keys that have a dash."""
+    scheme, host, path, query, _ = urlsplit(url.strip())
+    if scheme not in ("http", "https"):
+        return url
+    passed_on = "&".join(f"-{pair}" for pair in query.split("&") if pair)
+    return urlunsplit((scheme.replace("http", "json"), host, path, passed_on, ""))
 
 
 class _Withholding:

@@ -73,6 +73,8 @@ class RunNotices:
         took = format_duration((state.finished or state.begun) - state.begun)
         when = f"on retry {state.retries}" if state.retries else f"after {took}"
         lines = [f"Run {run} of {self._info.user} ended {when}: {counts or 'no tasks'}."]
+        if state.settings.scheduled_for:
+            lines.append(f"Scheduled for: {state.settings.scheduled_for}")
         if state.halt == "timed_out":
             lines.append(f"Reason: {state.halt_cause}")
         elif state.halt == "fail_fast" and state.halt_cause:

@@ -84,8 +84,13 @@ class RunInfo(Struct, frozen=True):
 
     @property
     def duration(self) -> float | None:
-        """Seconds from its submission to its end; None until it has ended."""
-        return None if self.finished is None else max(0.0, self.finished - self.created)
+        """Seconds from its submission, or its latest retry, to its end; None until it has ended."""
+        return None if self.finished is None else self.seconds(self.finished)
+
+    def seconds(self, now: float) -> float:
+        """Return its duration, or its time so far."""
+        retries = [it.time for it in self.actions if it.action == "retried"]
+        return max(0.0, (self.finished or now) - max([self.created, *retries]))
 
 
 class LogChunk(Struct, array_like=True, gc=False):

@@ -34,9 +34,8 @@ def clock(service: RunService) -> float:
 
 def row(info: RunInfo, user: User, now: float) -> dict[str, Any]:
     """Describe a run as a list shows it, with its time so far and what the user may do."""
-    seconds = max(0.0, (info.finished or now) - info.created)
     return listing_report(info) | {
-        "seconds": seconds,
+        "seconds": info.seconds(now),
         "params_text": info.params,
         "version": info.version,
         "scheduled_for": moment(info.scheduled_for),

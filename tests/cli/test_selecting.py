@@ -95,6 +95,14 @@ def test_a_run_that_is_deleted_while_it_runs_gives_no_hints(user):
     assert ("has been deleted" in printed, "dagexec retry" in printed) == (True, False)
 
 
+def test_the_duration_of_a_retried_run_leaves_out_the_time_before_the_retry():
+    with Client() as client:
+        run = client.get(client.run(Workflow().then("a", run="false")).id)
+        first_end = run.info().finished
+        info = run.retry().info()
+    assert 0 < info.duration <= info.finished - first_end
+
+
 def test_python_selects_by_typed_values_and_goes_on_past_a_failure(tmp_path):
     flow = Workflow("load", params={"day": None, "fast": True})
     flow.then("a", run=f"test -e {tmp_path}/fixed")

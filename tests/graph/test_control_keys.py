@@ -174,3 +174,18 @@ def test_faults_at_the_top(keys, message):
 def test_the_schema_knows_them(keys, is_valid):
     document = yaml.safe_load(f"pools: {{a: 1, b: {{rate: 2/s}}}}\ntasks: {{a: {keys}}}")
     assert jsonschema.Draft202012Validator(json_schema()).is_valid(document) == is_valid
+
+
+@pytest.mark.parametrize(
+    ("text", "mode"),
+    [
+        ("tasks: {a: {run: x}}", "waves"),
+        ("tasks: {a: {run: x, poll: true}}", "eager"),
+        ("tasks: {a: {workflow: {tasks: {b: {run: x, poll: true}}}}}", "eager"),
+        ("{mode: waves, tasks: {a: {run: x, poll: true}}}", "waves"),
+    ],
+)
+def test_a_workflow_that_polls_is_eager_unless_it_says_otherwise(text, mode):
+    builder = Workflow.loads(text)._builder
+    assert builder.compile().settings.mode == mode
+    assert builder.compile(None, {"mode": "waves"}).settings.mode == "waves"

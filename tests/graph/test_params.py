@@ -119,3 +119,14 @@ def test_python_and_json_declare_the_same():
     assert settings.with_params({"n": "2"}, required=False).params == {"day": None, "n": 2}
     with pytest.raises(InvalidWorkflow, match=r"params\.day: is required"):
         settings.with_params({})
+
+
+def test_a_class_declares_a_required_param():
+    flow = Workflow(params={"day": date, "hosts": list[str]})
+    flow.add("a", lambda day, hosts: (day, hosts))
+    assert flow.run({"day": "2025-01-31", "hosts": '["a"]'})["a"].value == (
+        date(2025, 1, 31),
+        ["a"],
+    )
+    with pytest.raises(InvalidWorkflow, match="day: is required"):
+        flow.run({"hosts": []})

@@ -6,7 +6,7 @@ import pytest
 
 from dagexec import InvalidWorkflow, Workflow
 from dagexec.backends.fleet.coordinator.notifier import retry_delay
-from dagexec.engine.destinations import as_plain_text
+from dagexec.engine.destinations import _as_webhook, as_plain_text
 from dagexec.model.notify import Subscription
 from dagexec.service.doctor import examine
 from dagexec.testing.waiting import wait_until
@@ -188,6 +188,24 @@ def test_a_run_on_threads_sends_its_own_and_logs_no_url(receiver, environment, c
     assert "divide: ZeroDivisionError: division by zero" in notice["message"]
     assert "not sent, since DAGEXEC_NOTIFY_UNSET is not set" in caplog.text
     assert "s3cr3t" not in caplog.text
+
+
+def test_a_plain_address_is_a_webhook(receiver, environment):
+    environment({"DAGEXEC_NOTIFY_OPS": f"http://127.0.0.1:{receiver.server_port}/ops/x?method=a+b"})
+    assert receiver.wait_for("ops", flow("ops").run().id)[0]["title"] == "nightly failed"
+    assert (
+        _as_webhook("https://me:pw@hooks.test/a?k=1&j=2") == "jsons://me:pw@hooks.test/a?-k=1&-j=2"
+    )
+
+
+def test_a_scheduled_runs_message_says_which_time_it_was_for(watched, receiver):
+    watched.client.register(flow("ops", name="yearly", more="schedule: '@yearly'"))
+    try:
+        watched.client.backfill("yearly", "2020-01-01", "2020-01-01")
+        [notice] = receiver.wait_for("ops", "yearly failed")
+    finally:
+        watched.client.unregister("yearly")
+    assert "Scheduled for: 2020-01-01T00:00:00+00:00" in notice["message"]
 
 
 def test_a_local_command_does_not_exit_before_it_has_sent(receiver, tmp_path):
