@@ -108,6 +108,8 @@ class Podman:
 
         def check():
             while not stopped.wait(1):
+                if not any(self._folder.glob("networks/*.json")):
+                    continue  # Compose has started nothing, and asking podman is costly.
                 for container in self.run("ps", "-q", "--filter=health=starting").stdout.split():
                     self.run("healthcheck", "run", container)
 

@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import docker
 import httpx
+import yaml
 
 from dagexec.testing.redis_server import free_port
 from dagexec.testing.waiting import wait_until
@@ -40,10 +42,20 @@ class Stack:
             trust_env=False,
         )
 
+    def build(self):
+        """The services have one build section. Building it for each would hash it all each time."""
+        services = yaml.safe_load((self._folder / "compose.yaml").read_text())["services"]
+        built = {name: it["build"] for name, it in services.items() if "build" in it}
+        assert all(it == built["worker"] for it in built.values())
+        named = {"services": {name: {"image": self._project} for name in built}}
+        (self._folder / "one-image.json").write_text(json.dumps(named))
+        self.compose("build", "worker")
+
     def compose(self, *arguments):
         program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+        files = ["--file=compose.yaml", "--file=one-image.json"]
         done = subprocess.run(
-            [*program, "--file=compose.yaml", "--project-name", self._project, *arguments],
+            [*program, *files, "--project-name", self._project, *arguments],
             cwd=self._folder,
             env=self._env,
             stdin=subprocess.DEVNULL,
@@ -90,5 +102,7 @@ class Stack:
 
     def close(self):
         self.http.close()
+        self.compose("down", "--timeout", "0", "--volumes")
+        with suppress(docker.errors.ImageNotFound):
+            self.engine.images.remove(self._project)
         self.engine.close()
-        self.compose("down", "--timeout", "0", "--volumes", "--rmi", "local")

@@ -51,7 +51,8 @@ def engine():
 @pytest.fixture(scope="module")
 def running_stack(engine, tmp_path_factory):
     with closing(Stack(engine, tmp_path_factory.mktemp("stack"))) as stack:
-        stack.compose("up", "--detach", "--build")
+        stack.build()
+        stack.compose("up", "--detach")
         stack.wait_for_members(workers=2, coordinators=2)
         yield stack
 
