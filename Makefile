@@ -13,6 +13,8 @@ CELERY_VENV := .venv-celery-$(CELERY)-$(notdir $(PYTHON))
 
 INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+# The tests' tools are compiled as they are imported, since most of their modules never are.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-tools test-celery check install programs bytecode constraints keywords clean
 
@@ -50,10 +52,10 @@ install: $(VENV)/.installed-dev programs
 programs:
 	sh scripts/install-system-packages.sh
 
-# Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile all this.
+# Or each of the tests' parallel processes would compile all this.
 bytecode: $(VENV)/.installed-dev
 	$(VENV)/bin/python -m compileall -q dagexec tests benchmarks
-	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest --collect-only >/dev/null || true
+	$(VENV)/bin/pytest --collect-only >/dev/null || true
 
 # Keeps the versions that still fit. `make constraints UPGRADE=--upgrade` takes the newest.
 constraints: $(VENV)/.installed
@@ -78,16 +80,16 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	@touch $@
 
 # The pip that comes with Python 3.11 does not know --group.
-$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
+$(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) pip
-	$(INSTALL) --editable '.[notify,otel,server,testing]' --group dev
-	@touch $(VENV)/.installed $@
+	$(INSTALL) --no-compile --editable '.[notify,otel,server,testing]' --group dev
+	@touch $@
 
 # Unpinned are the packages whose versions `celery[redis]` chooses.
 $(CELERY_VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(CELERY_VENV)
 	grep -vE '^(celery|kombu|packaging|redis)==' constraints.txt > $(CELERY_VENV)/constraints.txt
 	$(CELERY_VENV)/bin/python -m pip install --quiet --constraint $(CELERY_VENV)/constraints.txt \
-		'celery[redis]==$(CELERY).*' --editable '.[server]' \
+		--no-compile 'celery[redis]==$(CELERY).*' --editable '.[server]' \
 		httpx hypothesis pytest pytest-timeout pytest-xdist
 	@touch $@
