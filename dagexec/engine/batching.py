@@ -5,13 +5,14 @@ from dagexec.scheduler.assignments import ALONE, COMMAND, LOCKED, Assignment
 
 _QUICK_FUNCTION, _QUICK_COMMAND = 0.001, 0.004
 """Seconds. Starting a shell alone takes about a millisecond."""
+_QUICK_TASKS_IN_A_BATCH = 4
 _LARGEST_BATCH = 512
 _MOST_KINDS = 64
 
 
 def batch_seconds(assignments: list[Assignment]) -> float:
     """How long a batch is meant to take."""
-    return 4 * _quick_seconds(assignments)
+    return _QUICK_TASKS_IN_A_BATCH * _quick_seconds(assignments)
 
 
 def _quick_seconds(assignments: list[Assignment]) -> float:
@@ -37,18 +38,19 @@ class BatchSizer:
 
     def learn(self, assignments: list[Assignment], outcomes: list[Outcome]) -> None:
         """Adjust the size of batches to how long the last one took."""
-        kind = assignments[0].kind
+        first, count = assignments[0], len(assignments)
+        kind = first.kind
         if kind in (ALONE, LOCKED) or (self._only_commands and kind != COMMAND):
             return
-        if assignments[0].per_slot > 1:
+        if first.per_slot > 1:
             return
-        kinds = {assignment.kind for assignment in assignments}
-        is_whole = len(outcomes) == len(assignments) and outcomes[0].ending != "unable"
-        each = (outcomes[-1].finished - outcomes[0].started) / len(outcomes) if is_whole else 1.0
-        if each < _quick_seconds(assignments):
+        kinds = {assignment.kind for assignment in assignments} if count > 1 else {kind}
+        is_whole = len(outcomes) == count and outcomes[0].ending != "unable"
+        each = (outcomes[-1].finished - outcomes[0].started) / count if is_whole else 1.0
+        if each < (quick := _quick_seconds(assignments)):
             if len(self.quick_kinds) < _MOST_KINDS:
                 self.quick_kinds |= kinds
-            fitting = int(batch_seconds(assignments) / max(each, 1e-6))
+            fitting = int(_QUICK_TASKS_IN_A_BATCH * quick / max(each, 1e-6))
             self.most = min(_LARGEST_BATCH, fitting, self.most * 4)
         else:
             self.quick_kinds -= kinds

@@ -11,6 +11,7 @@ from random import Random
 import pytest
 
 from dagexec.backends.fleet.redis import link, scripts
+from dagexec.backends.fleet.redis.keys import in_lua
 from dagexec.records.layout import VERSION_BYTES
 
 _CHOICES = {
@@ -51,7 +52,7 @@ def _edited(name: str, needs_room: bool, edits: tuple[tuple[str, str], ...]) -> 
     source = scripts.script(name, needs_room).source
     for old, new in edits:
         assert old in all_lua(), f"no script has {old!r} any more"
-        source = source.replace(old, new)
+        source = source.replace(in_lua(old), in_lua(new))
     return scripts.Script(source, sha1(source.encode()).hexdigest())
 
 

@@ -137,17 +137,19 @@ class Runner(Host):
             if batch.run_context:
                 self.objects = self._supervisor.begin_run(batch.run_context)
                 self.objects.on_wait = self._report_wait
+            outcome = None
             if batch.assignments[0].per_slot > 1:
                 self._share(batch.assignments[0])
             else:
-                self._run_batch(batch.assignments)
+                outcome = self._run_batch(batch.assignments)
             # What made a function raise may be a module's broken connection.
             self.is_spent |= self._is_told or self._has_raised or self._leaks.has_leaked()
-            self._control.sendall(wire.frame(wire.Done(self.is_spent, self.has_awaited)))
+            self._control.sendall(wire.frame(wire.Done(self.is_spent, self.has_awaited, outcome)))
             self.has_awaited = False
             self._state.restore_folder()
 
-    def _run_batch(self, assignments: list[Assignment]) -> None:
+    def _run_batch(self, assignments: list[Assignment]) -> Outcome | None:
+        """Write each outcome to the pipe, or return it if there is only one assignment."""
         turns, outcomes = self._descriptors.turns, self._descriptors.outcomes
         cached = None
         for assignment in assignments:
@@ -156,9 +158,9 @@ class Runner(Host):
                 self.is_spent |= not cached.begin(assignments)
             try:
                 if self._is_told or self.is_spent or not os.read(turns, 1):
-                    return
+                    break
             except BlockingIOError:
-                return
+                break
             self._running = assignment
             if cached and assignment.spec.cache:
                 outcome = self._interpreter.context.run(cached.perform, assignment)
@@ -169,6 +171,8 @@ class Runner(Host):
             if os.getpid() != self._pid:  # The task forked, and this is its child.
                 os._exit(int(outcome.error is not None))
             self._clear_up(assignment, outcome)
+            if len(assignments) == 1:
+                return outcome
             if assignment is not assignments[-1]:
                 self._streams.end_attempt()
             data = wire.frame(outcome)
@@ -176,6 +180,7 @@ class Runner(Host):
                 self._control.sendall(wire.frame(wire.Look()))
             while (written := os.write(outcomes, data)) < len(data):
                 data = data[written:]
+        return None
 
     def _share(self, first: Assignment) -> None:
         """Run attempts of one task together, then put the process right as after one."""

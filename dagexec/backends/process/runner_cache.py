@@ -50,10 +50,8 @@ class RunnerCache:
                 del self._versions[next(iter(self._versions))]
         return version
 
-    def take(
-        self, key: RunnerKey, module: str | None, gives_up: Callable[[], bool], *, fresh: bool
-    ) -> RunnerHandle:
-        """Return an idle runner, or fork one that has `module` imported if that can be shared."""
+    def take_idle(self, key: RunnerKey, *, fresh: bool) -> RunnerHandle | None:
+        """Return an idle runner. If there is none, the caller must go on to `take_new`."""
         with self._lock:
             self._busy += 1
             if self._busy > self._most_busy:
@@ -61,8 +59,12 @@ class RunnerCache:
             runner = self._take_idle(key, fresh)
         if key.devices:
             self._clear_devices(key.devices)
-        if runner:
-            return runner
+        return runner
+
+    def take_new(
+        self, key: RunnerKey, module: str | None, gives_up: Callable[[], bool]
+    ) -> RunnerHandle:
+        """Fork a runner, which has `module` imported if that can be shared."""
         try:
             template = self._templates.take(key.version, key.account, key.env, module, gives_up)
             return self._fork(key, template)
@@ -73,16 +75,16 @@ class RunnerCache:
 
     def give_back(self, key: RunnerKey, runner: RunnerHandle, *, is_spent: bool) -> None:
         """Keep a runner for later; or if it is spent, return once nothing is left of it."""
+        if not is_spent:
+            self._keep(key, runner, was_busy=True)
+            return
         try:
-            if is_spent:
-                runner.ask_to_exit()
-                self._fork_successors(key, runner.template)
-                self._close(runner)
+            runner.ask_to_exit()
+            self._fork_successors(key, runner.template)
+            self._close(runner)
         finally:
             with self._lock:
                 self._busy -= 1
-        if not is_spent:
-            self._keep(key, runner)
 
     def forget(self, version: CodeVersion) -> None:
         """End the idle runners of a version that no task will want again."""
@@ -133,9 +135,10 @@ class RunnerCache:
                 with suppress(OSError):
                     self._keep(key, self._fork(key, template))
 
-    def _keep(self, key: RunnerKey, runner: RunnerHandle) -> None:
+    def _keep(self, key: RunnerKey, runner: RunnerHandle, *, was_busy: bool = False) -> None:
         """Add a runner to the idle ones, which may push out the oldest."""
         with self._lock:
+            self._busy -= was_busy
             if self._is_closed:
                 over = [runner]
             else:

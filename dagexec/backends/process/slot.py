@@ -125,14 +125,18 @@ class ProcessSlot:
         task_source: TaskSource,
         key: RunnerKey,
     ) -> Report:
-        first, stop, began = assignments[0], StopTimer(), time.time()
-        try:
-            runner = self._take_runner(key, first, task_source, stop)
-        except OSError as error:
-            lost = describe(Problem("worker_lost", f"cannot start a process: {error}"))
-            return Report.refusing(assignments, lost, "lost")
-        except GaveUp:
-            return stopped_before_starting(assignments, stop, began)
+        first = assignments[0]
+        # A function's retry gets a new process.
+        runner = self._runners.take_idle(key, fresh=first.is_retry and first.spec.run is None)
+        if runner is None:
+            stop, began = StopTimer(), time.time()
+            try:
+                runner = self._new_runner(key, first, task_source, stop)
+            except OSError as error:
+                lost = describe(Problem("worker_lost", f"cannot start a process: {error}"))
+                return Report.refusing(assignments, lost, "lost")
+            except GaveUp:
+                return stopped_before_starting(assignments, stop, began)
         supervisor = (SharedRunnerSupervisor if first.per_slot > 1 else BatchSupervisor)(
             runner,
             assignments,
@@ -150,20 +154,19 @@ class ProcessSlot:
         finally:
             self._runners.give_back(key, runner, is_spent=supervisor.runner_is_spent)
 
-    def _take_runner(
+    def _new_runner(
         self, key: RunnerKey, first: Assignment, task_source: TaskSource, stop: StopTimer
     ) -> RunnerHandle:
-        """Get a runner, which may mean waiting for imports. A function's retry gets a new one."""
+        """Have a runner forked, which may mean waiting for imports."""
         spec, permits = first.spec, self._launch.permits
         deadline = time.monotonic() + wire.LONGEST_IMPORT_SECONDS + (spec.timeout or inf)
         module = spec.call and spec.call.partition(":")[0]
-        return self._runners.take(
+        return self._runners.take_new(
             key,
             module if module and (self._shipped or permits.may_import(module)) else None,
             lambda: stop.check(
                 first, task_source.reason_to_stop(first), deadline, time.monotonic()
             ),
-            fresh=first.is_retry and spec.run is None,
         )
 
     def _new_capture(self, run_context: RunContext, assignment: Assignment) -> Capture:

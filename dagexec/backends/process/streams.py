@@ -8,6 +8,7 @@ that they write to both streams within the same instant may be grouped by stream
 import fcntl
 import io
 import os
+import select
 import selectors
 import sys
 import termios
@@ -139,7 +140,9 @@ class StreamReader:
         """Read, but perhaps later than something that is still in the other pipe."""
         # Unlike `poll`, it lists descriptors in the order in which they became ready.
         self._selector = selectors.DefaultSelector()
+        self._any_ready = select.poll()
         for pipe in (self._stdout, self._stderr):
+            self._any_ready.register(pipe.descriptor, select.POLLIN)
             self._selector.register(pipe.descriptor, selectors.EVENT_READ, pipe)
 
     def close(self) -> None:
@@ -156,6 +159,8 @@ class StreamReader:
     def read(self) -> list[Piece]:
         """Return what has been written, in order."""
         pieces, self.held = self.held, []
+        if not (pieces or self._any_ready.poll(0)):
+            return pieces
         for _ in range(_MOST_ROUNDS):  # Something earlier may have reached the other pipe since.
             earlier = len(pieces)
             ready = self._selector.select(0)

@@ -45,8 +45,8 @@ class BatchSupervisor:
         self._cache_entries: list[CacheEntry] = []
         self._assignments = assignments
         """Those not recalled."""
-        self._recall_after = 3 * batch_seconds(assignments)
-        self._may_fill_pipe = len(assignments) > 1
+        self._is_batch = len(assignments) > 1
+        self._recall_after = 3 * batch_seconds(assignments) if self._is_batch else 0.0
         self._report = Report()
         self._ended = 0
         """How many outcomes have been read."""
@@ -67,22 +67,27 @@ class BatchSupervisor:
         self._stop.reason = self._task_source.reason_to_stop(self._assignments[0])
         if self._stop.reason is not None:
             self._stop.kill_at = 0.0
-        elif runner.pid and len(self._assignments) > 1:
+        elif runner.pid:  # Most attempts end before there is anything to supervise.
             self._send(run_context)
-            self._is_dead = runner.wait(self._recall_after / 2, "messages")
+            if self._is_batch:
+                self._is_dead = runner.wait(self._recall_after / 2, "messages")
+            else:
+                timeout = self._assignments[0].spec.timeout or _LOOK_SECONDS
+                self._is_dead = runner.wait(min(timeout, _LOOK_SECONDS), "output")
             self._read()
         while not (self._is_done or self._is_dead):
             if runner.pid and not self._is_sent and self._stop.reason is None:
                 self._send(run_context)
             pause = self._supervise()
-            self._is_dead = runner.wait(pause, "outcomes" if self._may_fill_pipe else "output")
+            self._is_dead = runner.wait(pause, "outcomes" if self._is_batch else "output")
             self._read()
         self.runner_is_spent |= self._is_dead or self._stop.reason is not None
         if self._ended < len(self._assignments):
             self._account_for_the_rest()
         for background in self._pending:
             background.result()
-        self._keep(self._cache_entries)
+        if self._cache_entries:
+            self._keep(self._cache_entries)
         return self._report
 
     def _send(self, run_context: RunContext) -> None:
@@ -92,13 +97,12 @@ class BatchSupervisor:
 
     def _read(self) -> None:
         """Read in the reverse order of writing, so nothing is seen before what it follows."""
-        runner = self._runner
+        runner, only = self._runner, None
         for message in runner.messages():
             if isinstance(message, wire.Done):
                 self._is_done, self.runner_is_spent = True, message.is_spent
                 self._report.is_async = message.has_awaited and len(self._assignments) == 1
-            elif isinstance(message, wire.Look):
-                self._may_fill_pipe = True
+                only = message.outcome
             elif isinstance(message, wire.Extension):
                 self._extension = message.seconds
             elif isinstance(message, wire.Lingering):
@@ -111,7 +115,7 @@ class BatchSupervisor:
                 runner.pid = message.pid
             elif isinstance(message, wire.Question):
                 self._background(partial(self._answer, message))
-        outcomes = runner.outcomes()
+        outcomes = runner.outcomes() if self._is_batch else [only] if only else []
         for position, _, stream, data in runner.output():
             if self._ended <= position < len(self._assignments):
                 self._capture(position).add(stream, data)

@@ -5,7 +5,8 @@ A runner shares with its supervisor a socket for the messages below, and four pi
 - `turns` holds a byte for each assignment of a batch. The runner takes one before each start, and
   the supervisor recalls the unstarted ones by taking the rest, so no assignment can go to both.
 - `outcomes` gets each outcome as it happens. The supervisor reads it when the batch ends, sticks or
-  dies, so a quick task costs no wake-up and a crash loses nothing that was done.
+  dies, so a quick task costs no wake-up and a crash loses nothing that was done. The outcome of a
+  batch of one goes in `Done` instead.
 - `stdout` and `stderr`; see streams.py.
 
 An assignment that may share its slot is a batch of its own. Once the runner has said `Sharing`,
@@ -172,6 +173,8 @@ class Done(_Message):
     """The runner should not be used again."""
     has_awaited: bool = False
     """A function of the batch was async."""
+    outcome: Outcome | None = None
+    """That of a batch of one."""
 
 
 class Sharing(_Message):

@@ -106,8 +106,14 @@ class Keys:
         return self.prefix + TEMPLATES[name].format(*parts)
 
 
-def lua_function(name: str) -> str:
-    """The Lua that builds a key's name. `KEYS[1]` is the namespace's prefix."""
-    parameters = ["a", "b"][: TEMPLATES[name].count("{}")]
-    pieces = TEMPLATES[name].format(*(f"' .. {parameter} .. '" for parameter in parameters))
-    return f"function key.{name}({', '.join(parameters)}) return KEYS[1] .. '{pieces}' end"
+def in_lua(source: str) -> str:
+    """Replace each `key.journal(run)` in a script by the expression that builds the key's name.
+
+    Functions would be made anew at every call of the script. `KEYS[1]` is the namespace's prefix.
+    """
+
+    def expression(call: re.Match[str]) -> str:
+        parts = [f"' .. ({part}) .. '" for part in call[2].split(", ")]
+        return f"(KEYS[1] .. '{TEMPLATES[call[1]].format(*parts)}')".replace(" .. ''", "")
+
+    return re.sub(r"\bkey\.(\w+)\(((?:[^()]|\([^()]*\))*)\)", expression, source)

@@ -116,11 +116,17 @@ class Link:
         self.address.close()
 
     def _exchange(self, connection: _Connection, commands: list[Command]) -> list[Any]:
-        new = {each[1] for each in commands if each[0] == "EVALSHA"} - connection.scripts
-        loads = [("SCRIPT", "LOAD", self._sources[sha]) for sha in new]
-        request = b"".join([pack_command(tuple(each)) for each in loads + commands])  # type: ignore[arg-type]
-        starts = range(0, len(request), _SEND_BYTES)
-        pieces = [request[start : start + _SEND_BYTES] for start in starts]
+        new: set[str] = set()
+        loads, packed = [], []
+        for command in commands:
+            if command[0] == "EVALSHA" and (sha := command[1]) not in connection.scripts:
+                new.add(sha)
+                connection.scripts.add(sha)  # If loading fails, the connection is dropped.
+                loads.append(pack_command(("SCRIPT", "LOAD", self._sources[sha])))
+            packed.append(pack_command(tuple(command)))
+        pieces = [request := b"".join(loads + packed)]
+        if len(request) > _SEND_BYTES:
+            pieces = [request[at : at + _SEND_BYTES] for at in range(0, len(request), _SEND_BYTES)]
         connection.raw.send_packed_command(pieces, check_health=False)
         replies: list[Any] = []
         flushed = []
@@ -133,7 +139,6 @@ class Link:
                 if isinstance(error, exceptions.NoScriptError) and commands[position][1] not in new:
                     flushed.append(position)
                 replies.append(self._refusal(error))
-        connection.scripts |= new
         del replies[: len(loads)]
         if flushed:
             connection.scripts.clear()

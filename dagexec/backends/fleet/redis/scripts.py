@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dagexec.backends.fleet.redis.keys import lua_function
+from dagexec.backends.fleet.redis.keys import in_lua
 
 _FOLDER = Path(__file__).with_name("lua")
 
@@ -21,10 +21,8 @@ def script(name: str, needs_room: bool) -> Script:
     """Return a script. One that needs room is refused, as a whole, when Redis is full."""
     parts: dict[Path, str] = {}
     _gather(_FOLDER / f"{name}.lua", parts)
-    body = "\n".join(parts.values())
-    key_functions = map(lua_function, sorted(set(re.findall(r"\bkey\.(\w+)\(", body))))
     header = "#!lua" if needs_room else "#!lua flags=allow-oom"
-    source = "\n".join([header, "local key = {}", *key_functions, body])
+    source = "\n".join([header, *map(in_lua, parts.values())])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 

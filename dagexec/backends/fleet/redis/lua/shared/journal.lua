@@ -4,8 +4,7 @@
 -- That one keeps the list in being, so a journal that is missing has been lost.
 
 local function entry(event)
-  local PAIR = '\146' -- MessagePack's mark for an array of two
-  return PAIR .. cmsgpack.pack(NOW) .. event
+  return '\146\203' .. struct.pack('>d', NOW) .. event -- In MessagePack, [time, event].
 end
 
 local function start_journal(run)
