@@ -55,7 +55,7 @@ class ValueBuffer:
         """Return a reference to the same value that is cheap to copy."""
         if type(ref) is bytes:
             return ref if len(ref) <= _INLINE_BYTES else self.add(ref)
-        if type(ref) not in NESTED:
+        if type(ref) not in NESTED or len(msgspec.msgpack.encode(ref)) <= _INLINE_BYTES:
             return ref
         refs = map_parts(self.shorten, ref)
         packed = msgspec.msgpack.encode(refs)

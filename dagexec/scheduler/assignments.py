@@ -2,7 +2,6 @@
 
 import zlib
 from collections import Counter
-from functools import lru_cache
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -91,6 +90,7 @@ class AssignmentBuilder:
         self._values = values
         self._copies: Counter[bytes] = Counter()
         self._shared_kinds = SharedKinds()
+        self._last_spec, self._last_kind = TaskSpec(), ALONE
         self._of_items: dict[int, _Arguments] = {}
         self._fan_out_values: dict[int, Ref] = {}
         self._bindings: dict[int, tuple[Binding, Binding]] = {}
@@ -119,19 +119,15 @@ class AssignmentBuilder:
         elif (
             may_halt
             or rates
-            or (spec.per_slot or 1) > 1
-            or spec.resources
-            or not (type(spec.call) is str or spec.run)
-            or spec.on_worker_lost == "fail"
-            or spec.run_as == "admin"
             # Each would need a runner of its own.
-            or (spec.env and spec.fills and (spec.fills.item or scope) and not spec.run)
-            or (spec.timeout is not None and spec.timeout < 1)
+            or (spec.fills and spec.env and (spec.fills.item or scope) and not spec.run)
             or (node.history is not None and node.history.runs_alone)
         ):
             kind = ALONE
         else:
-            kind = COMMAND if spec.run else _function_hash(spec.call)
+            if spec is not self._last_spec:
+                self._last_spec, self._last_kind = spec, _kind_of(spec)
+            kind = self._last_kind
         return Assignment(
             node.index,
             fence or state.fence,
@@ -184,17 +180,19 @@ class AssignmentBuilder:
         args = task.args and {name: self._share(ref, copies) for name, ref in task.args.items()}
         if not task.inputs:
             return args, None, None
-        inputs, sources = {}, {}
+        inputs, sources, is_sent = {}, {}, type(task.spec.call) is str
         for name, source in task.inputs.items():
             if isinstance(source, str):
                 found = state.source(node, source)
                 inputs[name] = self._share(self._value(found), copies)
-                sources[name] = source_of(state, [found], "value")
+                if is_sent:
+                    sources[name] = source_of(state, [found], "value")
             else:
                 nodes = [state.source(node, each) for each in source]
                 inputs[name] = self._shorten(list(map(self._value, nodes)))
-                sources[name] = self._sent(source_of(state, nodes, "values"))
-        return args, inputs, sources if type(task.spec.call) is str else None
+                if is_sent:
+                    sources[name] = self._sent(source_of(state, nodes, "values"))
+        return args, inputs, sources or None
 
     def _item_arguments(self, item: Node) -> _Arguments:
         """Return what a fan-out's items share, which is worked out once, with this one's item."""
@@ -215,6 +213,8 @@ class AssignmentBuilder:
         return {**(args or {}), name: own}, inputs, sources
 
     def _value(self, node: Node) -> Ref:
+        if node.expansion is None:
+            return node.outcome.value if node.outcome and node.phase == "succeeded" else None
         if node.task.for_each is None:
             if node.task.spec.workflow:
                 return self._shorten(self._state.value(node))
@@ -250,6 +250,15 @@ class AssignmentBuilder:
         return known[1]
 
 
-@lru_cache(maxsize=4096)
-def _function_hash(call: str) -> bytes:
-    return zlib.crc32(call.encode()).to_bytes(4)
+def _kind_of(spec: TaskSpec) -> bytes:
+    """Return the kind of an attempt that holds no lock and has its slot to itself."""
+    if (
+        (spec.per_slot or 1) > 1
+        or spec.resources
+        or not (type(spec.call) is str or spec.run)
+        or spec.on_worker_lost == "fail"
+        or spec.run_as == "admin"
+        or (spec.timeout is not None and spec.timeout < 1)
+    ):
+        return ALONE
+    return COMMAND if spec.run else zlib.crc32(spec.call.encode()).to_bytes(4)

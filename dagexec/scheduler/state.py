@@ -142,7 +142,9 @@ class RunState(Checkpoint):
 
     def source(self, node: Node, name: str) -> Node:
         """Return the task that a name means in a task's `inputs`, `for_each` and so on."""
-        return self.node(name) if node.member_of is None else self.named(name, node.member_of)
+        if node.member_of is not None:
+            return self.named(name, node.member_of)
+        return self.node(name) if (index := self.ids.get(name)) is None else self.nodes[index]
 
     def named(self, name: str, parent: int | None) -> Node:
         """Return the task that a name means to a task's members. Raises KeyError if none.
