@@ -8,6 +8,7 @@ from typing import Any
 from dagexec.authoring import habits
 from dagexec.authoring.conditions import condition_faults
 from dagexec.authoring.fills import environment_texts
+from dagexec.authoring.outputs import collision_faults
 from dagexec.errors import Fault
 from dagexec.model.durations import format_duration
 from dagexec.model.graph import Graph
@@ -122,6 +123,8 @@ def _own_faults(task: Task, settings: Settings, sees_item: bool) -> Iterator[Fau
     """Check a task's `args`, and that its listed items have the keys that it names."""
     spec, args, items = task.spec, task.args or {}, task.for_each
     has_item = sees_item or items is not None
+    if spec.outputs:
+        yield from collision_faults(task, settings, sees_item)
     if spec.fills and spec.fills.for_each:
         try:
             items = _known_items(spec.fills.for_each, settings.params, sees_item)

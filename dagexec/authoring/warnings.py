@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dagexec.authoring import habits, typos
 from dagexec.authoring.builder import GraphBuilder
 from dagexec.authoring.fills import environment_texts
+from dagexec.authoring.outputs import unshared_outputs
 from dagexec.errors import Fault
 from dagexec.model.graph import Graph, link
 from dagexec.model.names import param_variable
@@ -31,6 +32,9 @@ def find_warnings(builder: GraphBuilder, graph: Graph) -> Iterator[Fault]:
         for task in level.graph.tasks:
             if task.args:
                 yield from level.placed(_about_args(task))
+            if task.spec.run and task.needs:
+                is_shipped = bool(graph.settings.ship)
+                yield from level.placed(unshared_outputs(task, level.graph, is_shipped=is_shipped))
             if awaits_failure(task.spec):
                 yield from level.placed(_about_cleanup(task, level.graph))
     if len(graph.tasks) < len(builder.tasks):

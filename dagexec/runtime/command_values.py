@@ -1,5 +1,6 @@
 """What a command is given as its inputs, and what becomes its value."""
 
+import glob
 import os
 import re
 import select
@@ -13,6 +14,7 @@ from dagexec.model.refs import Ref, as_text
 from dagexec.runtime import values
 from dagexec.runtime.data import reading
 from dagexec.runtime.data.file import File
+from dagexec.runtime.data.files import FILES
 from dagexec.runtime.filling import filled_args
 from dagexec.runtime.host import Host
 from dagexec.runtime.problems import Problem, blaming
@@ -24,6 +26,16 @@ _VARIABLE_BYTES = 128 * 1024 - 2
 _ALL_VARIABLES_BYTES = 256 * 1024
 """Well within what any system takes for a whole environment."""
 _LOOK_SECONDS = 0.05
+_TICK_SECONDS = 0.01
+"""How far a file's times may lag behind the clock."""
+
+
+class _FileList(bytes):
+    """The JSON of a list of files' paths."""
+
+    def as_lines(self) -> str:
+        """Return the paths as a shell takes them. An item that did not succeed has none."""
+        return "\n".join(filter(None, msgspec.json.decode(self)))
 
 
 def given(assignment: Assignment, host: Host) -> dict[str, bytes]:
@@ -58,7 +70,15 @@ def _exported(ref: Ref, host: Host, *, is_argument: bool) -> bytes:
 
     if is_argument:
         reading.refuse_in_argument(data)
-    return with_paths(data, host.objects)
+    exported = with_paths(data, host.objects)
+    return _FileList(exported) if _is_list_of_files(trees.parse(data)) else exported
+
+
+def _is_list_of_files(tree: trees.Tree) -> bool:
+    if not (isinstance(tree, trees.Branch) and tree.kind == "list"):
+        return False
+    present = (part for part in tree.parts if part != b"null")
+    return all(isinstance(part, trees.Leaf) and part.format == FILES.name for part in present)
 
 
 def fitting(variables: dict[str, bytes]) -> dict[str, str]:
@@ -67,7 +87,7 @@ def fitting(variables: dict[str, bytes]) -> dict[str, str]:
     for variable, data in sorted(variables.items(), key=lambda each: len(each[1])):
         if len(data) > 6 * _VARIABLE_BYTES:  # Even if all of it is escapes.
             break
-        text = as_text(data)
+        text = data.as_lines() if isinstance(data, _FileList) else as_text(data)
         size = len(variable.encode()) + len(text.encode())
         if size <= min(room, _VARIABLE_BYTES) and "\0" not in text:
             found[variable], room = text, room - size
@@ -86,12 +106,14 @@ def leave_unset(variable: str, command: str) -> None:
         os.write(2, f"dagexec: {reason}\n".encode())
 
 
-def outputs(assignment: Assignment, host: Host) -> Ref:
+def outputs(assignment: Assignment, host: Host, started: float) -> Ref:
     """Return the mapping of files that a command has made, or raise `Problem`."""
     files, folder = {}, os.path.realpath(os.getcwd())
     for name in assignment.spec.outputs:
         with blaming(f"output {name!r}"):
             path = output_path(name, assignment, host)
+            if is_pattern(assignment.spec.outputs[name]):
+                path = _sole_match(path, started)
             files[name] = file = File(path)
             if not Path(os.path.realpath(file)).is_relative_to(folder):
                 raise ValueError(f"{path} leads outside the task's folder")
@@ -99,6 +121,23 @@ def outputs(assignment: Assignment, host: Host) -> Ref:
                 raise Problem("value", f"output {name!r}: the command made no {path}", "done")
     with blaming("its outputs cannot be recorded"):
         return host.pack(files, dict[str, File])
+
+
+def is_pattern(path: str) -> bool:
+    """Return whether an output's name has a `*`, and so is known only once it is made."""
+    return "*" in os.path.basename(path.rstrip("/"))
+
+
+def _sole_match(pattern: str, started: float) -> str:
+    """Return what a pattern matches, leaving out older files; itself if nothing. Or ValueError."""
+    found = sorted(glob.glob("*".join(map(glob.escape, pattern.split("*")))))
+    found = [it for it in found if os.lstat(it).st_ctime > started - _TICK_SECONDS] or found
+    if found[1:]:
+        raise ValueError(
+            f"{pattern} matches {len(found):,} files, such as {found[0]} and {found[1]}; "
+            "to take several, name their folder"
+        )
+    return found[0] if found else pattern
 
 
 def output_path(name: str, assignment: Assignment, host: Host) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from time import time
 
 import msgspec
 
@@ -62,7 +63,7 @@ class Shell:
             [self._bash, "-eo", "pipefail", "-c", command] if isinstance(command, str) else command
         )
         self._keep_nothing_intact()
-        printed = None
+        printed, started = None, time()
         if assignment.spec.value == "stdout":
             reading, writing = os.pipe()
             with open(reading, "rb"):
@@ -82,7 +83,7 @@ class Shell:
         if printed is not None:
             return command_values.printed_value(printed)
         if assignment.spec.outputs:
-            return command_values.outputs(assignment, host)
+            return command_values.outputs(assignment, host, started)
         if written is None:
             raise Problem("value", "DAGEXEC_OUTPUT is the path of one file; write JSON to it")
         return _as_value(written) if written.strip() else None

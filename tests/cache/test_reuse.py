@@ -159,7 +159,7 @@ def test_a_commands_outputs_come_back_and_each_counts_by_itself(place):
     def run(docs):
         flow = place.flow(defaults={"cwd": place.folder, "cache": {"files": []}})
         command = f"seq 9999 > wheel; echo {docs} > docs"
-        flow.add("build", run=command, outputs={"wheel": "wheel", "docs": "docs"})
+        flow.add("build", run=command, outputs={"wheel": "wh*", "docs": "docs"})
         flow.add(
             "test", run='wc -l < "$DAGEXEC_INPUT_W"', inputs={"w": "build.wheel"}, value="stdout"
         )

@@ -15,8 +15,10 @@ from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 import dagexec
 from dagexec import File, InvalidWorkflow, UsageError, Workflow
+from dagexec.authoring.warnings import find_warnings
 from dagexec.runtime.data.travel import obstacle
 from dagexec.service.preparation import Choices
+from tests.graph.reading import task_of
 from tests.values.jobs import Bundle, Model, Unknown
 
 
@@ -70,6 +72,9 @@ def test_a_type_that_cannot_travel_is_found(annotation):
         ("{run: x, outputs: {a: /etc/hostname}}", "inside the task's folder"),
         ("{run: x, outputs: {a: '{item}'}}", "needs 'for_each'"),
         ("{run: x, outputs: {a: a}, value: stdout}", "cannot have 'value: stdout' too"),
+        ("{run: x, for_each: build, outputs: {a: a}}", "overwrite each other's a"),
+        ("{run: x, for_each: {o: [a], p: [b, c]}, outputs: {a: '{item.o}'}}", "overwrite each"),
+        ("{for_each: [a, b], workflow: {tasks: {b: {run: x, outputs: {a: a}}}}}", "overwrite each"),
         ("{run: x, value: stderr}", "stdout"),
         ("{call: 'tests.values.jobs:arrays', outputs: {a: a}}", "is for commands"),
         ("{run: x, inputs: {a: biuld.wheel}}", "there is no task 'biuld.wheel'"),
@@ -81,6 +86,30 @@ def test_check_refuses(task, fault):
     with pytest.raises(InvalidWorkflow, match=fault):  # noqa: PT012
         flow = Workflow.loads(f"tasks: {{build: {{run: x, outputs: {{wheel: w}}}}, it: {task}}}")
         Choices().for_inspection(flow._builder, [])
+
+
+@pytest.mark.parametrize("apart", ["cwd: '{item}'", "concurrency: 1", "locks: a"])
+def test_items_that_cannot_meet_may_have_the_same_output(apart):
+    task = task_of(f"run: x, for_each: [a, b], outputs: {{a: a}}, {apart}")
+    assert task.spec.outputs == {"a": "a"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_warned"),
+    [
+        ("needs: build, queue: other", True),
+        ("needs: build", False),
+        ("inputs: {wheel: build.wheel}, queue: other", False),
+    ],
+)
+def test_looking_for_an_output_in_place_on_another_machine_is_warned_of(keys, is_warned):
+    build = "build: {run: x, outputs: {wheel: dist/*.whl}}"
+    builder = Workflow.loads(f"tasks: {{{build}, it: {{run: ls dist, {keys}}}}}")._builder
+    found = [
+        "inputs: {wheel: build.wheel}" in it.message
+        for it in find_warnings(builder, builder.compile())
+    ]
+    assert found == [True] * is_warned
 
 
 def test_a_codec_is_for_a_class_that_json_lacks():

@@ -109,6 +109,29 @@ def test_files_are_taken_when_returned_and_each_reader_has_its_own(run, tmp_path
     assert (found["folder"]["site"] / "link").is_symlink()
 
 
+def test_an_output_may_be_a_pattern_and_a_command_gets_files_as_lines(run, tmp_path):
+    (tmp_path / "[x]-0.whl").write_text("of an earlier build")
+    flow = Workflow("patterns", concurrency=2, defaults={"cwd": tmp_path})
+    flow.add("pause", run="sleep 0.02")  # Files' times are no finer.
+    flow.add(
+        "build",
+        run='echo "$DAGEXEC_ITEM" >"$DAGEXEC_ITEM-1.whl"',
+        for_each=["[x]", "left-out", "y"],
+        only_if='item != "left-out"',
+        outputs={"wheel": "{item}-*.whl"},
+        needs="pause",
+    )
+    flow.add("all", run="cat $DAGEXEC_INPUT_IT", inputs={"it": "build.wheel"}, value="stdout")
+    flow.add("several", run="touch a.log b.log", outputs={"it": "*.log"})
+    flow.add("none", run="true", outputs={"it": "*.txt"})
+
+    result = run(flow)
+
+    assert (result["all"].value, result["build[2]"].value["wheel"].name) == ("[x]\ny", "y-1.whl")
+    assert "*.log matches 2 files, such as a.log and b.log" in result["several"].error.message
+    assert "the command made no *.txt" in result["none"].error.message
+
+
 def test_commands_give_outputs_and_take_fields_as_variables(run, tmp_path):
     flow = Workflow("commands", concurrency=2, defaults={"cwd": tmp_path})
     flow.add(

@@ -19,7 +19,9 @@ def put_back(value: Ref, assignment: Assignment, host: Host, folder: str) -> Non
     root = Path(cwd).resolve(strict=True)
     copies = reading.read(reading.load(value, host.objects), dict[str, File], host.objects)
     for name, copy in copies.items():
-        path = command_values.output_path(name, assignment, host)
+        path = Path(command_values.output_path(name, assignment, host))
+        if command_values.is_pattern(assignment.spec.outputs[name]):
+            path = path.with_name(copy.name)
         _move(copy.path, (root / path).resolve(), root)
 
 
