@@ -6,13 +6,13 @@ import sys
 
 import typer
 
-from dagexec.cli.commands import Commands
+from dagexec.cli.commands import CommandGroup
 from dagexec.cli.options import Broker
 from dagexec.cli.output import report_error
 from dagexec.errors import DagexecError
 
 app = typer.Typer(
-    cls=Commands,
+    cls=CommandGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

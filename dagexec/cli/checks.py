@@ -96,7 +96,7 @@ def _operation_as_json(graph: "Graph") -> dict[str, object]:
 def _inspect(
     file: str, params: list[str] | None, only: list[str] | None
 ) -> tuple["Graph", list[str]]:
-    from dagexec.cli.workflows import read_graph
+    from dagexec.cli.loading import read_graph
     from dagexec.service.preparation import Choices
 
     choices = Choices.typed(params, only)

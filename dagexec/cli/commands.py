@@ -20,9 +20,9 @@ GROUPS = {
         "debug.debug",
     ],
     "Act on a run": [
-        "steering.retry",
-        "steering.cancel",
-        "steering.delete",
+        "actions.retry",
+        "actions.cancel",
+        "actions.delete",
         "approvals.approve",
         "approvals.reject",
     ],
@@ -36,9 +36,9 @@ GROUPS = {
     "Start a fleet": ["setup.dev", "fleet.worker", "fleet.coordinator", "server.server"],
     "Operate a fleet": [
         "fleet.workers",
-        "operating.pause",
-        "operating.resume",
-        "operating.drain",
+        "incidents.pause",
+        "incidents.resume",
+        "incidents.drain",
         "setup.doctor",
         "drill.drill",
     ],
@@ -64,7 +64,7 @@ class _LazyCommands(Mapping[str, Any]):
         return len(self._modules)
 
 
-class Commands(TyperGroup):
+class CommandGroup(TyperGroup):
     """The subcommands of `dagexec`."""
 
     def __init__(self, **settings: Any) -> None:

@@ -35,7 +35,7 @@ def register(
 ) -> None:
     """Keep a workflow on the fleet, to be started by name or by its schedule."""
     from dagexec.cli import schedules
-    from dagexec.cli.workflows import read_graph
+    from dagexec.cli.loading import read_graph
     from dagexec.service.preparation import Choices
 
     service = options.service()

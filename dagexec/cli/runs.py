@@ -59,7 +59,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a workflow, with this process as its coordinator. Ctrl-C cancels it."""
-    from dagexec.cli.workflows import read_graph
+    from dagexec.cli.loading import read_graph
     from dagexec.service.preparation import Choices
 
     choices = Choices.typed(
@@ -98,7 +98,7 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Hand a workflow to the coordinator service. Prints the run's id."""
-    from dagexec.cli.workflows import read_graph
+    from dagexec.cli.loading import read_graph
     from dagexec.service.preparation import Choices
 
     choices = Choices.typed(

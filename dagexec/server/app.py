@@ -16,10 +16,10 @@ from starlette.middleware import Middleware
 
 from dagexec.backends.fleet.redis.replies import KeptReplies
 from dagexec.errors import DagexecError
-from dagexec.server.checkup import Checkup
+from dagexec.server.doctor import Checkup
 from dagexec.server.history import History
+from dagexec.server.idempotency import Repeats
 from dagexec.server.middleware import Authentication, BodyLimit, HostCheck
-from dagexec.server.repeats import Repeats
 from dagexec.server.replies import Json, explain
 from dagexec.server.routes import (
     actions,

@@ -18,7 +18,7 @@ from dagexec.records.codec import RunInfo, new_run_id
 from dagexec.records.workflows import Registered, Registration, Started, WorkflowInfo
 from dagexec.scheduler import schedules
 from dagexec.scheduler.backfills import times_left
-from dagexec.service import backfills, destinations, registering, superseding
+from dagexec.service import backfills, destinations, registration, superseding
 
 if TYPE_CHECKING:
     from dagexec.service.runs import RunService
@@ -38,7 +38,7 @@ class WorkflowService:
     def register(self, graph: Graph) -> Registered:
         """Keep a graph from `Choices.for_registry` as its name's current version."""
         self._store.check_server_once()
-        is_new = registering.register(self._store, graph, self._runs.user)
+        is_new = registration.register(self._store, graph, self._runs.user)
         warnings = destinations.undefined(self._store, graph.settings.notify)
         return Registered(self.get(graph.settings.name), is_new, warnings)
 

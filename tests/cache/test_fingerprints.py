@@ -15,7 +15,7 @@ import pytest
 
 from dagexec import Workflow
 from dagexec.runtime import origins
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.fingerprint import fingerprint
 from tests.cache import jobs
 from tests.cache.programs import imported, write

@@ -18,7 +18,7 @@ from dagexec.backends.fleet.redis.commits import CoordinatorClient, Loads
 from dagexec.backends.fleet.redis.link import Link
 from dagexec.backends.fleet.redis.locks import RedisLocks
 from dagexec.backends.fleet.redis.membership import WorkerInfo
-from dagexec.engine.granting import Granting
+from dagexec.engine.lock_grants import Granting
 from dagexec.engine.metrics import MetricsBuffer
 from dagexec.model import events
 from dagexec.model.events import WHOLE_RUN, Outcome

@@ -14,7 +14,7 @@ from typing import ClassVar, Self
 
 import pytest
 
-from dagexec.engine import granting
+from dagexec.engine import lock_grants
 from dagexec.engine.batching import BatchSizer
 from dagexec.engine.observer import Hooks, Observer
 from dagexec.model import events
@@ -64,7 +64,7 @@ class World(ABC):
         """The assignments of each lane that has any."""
         self.events = self.chained = 0
         self.has_control_flow = bool(graph.settings.pools)
-        patch.setattr(granting, "_DEADLOCK_SECONDS", 0.0)
+        patch.setattr(lock_grants, "_DEADLOCK_SECONDS", 0.0)
         self._values: dict[str, bytes] = {}
         self._quick_kinds: set[bytes] = set()
         self._lane_names = (f"lane{number}" for number in count())

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from dagexec.engine.granting import Granting
+from dagexec.engine.lock_grants import Granting
 from dagexec.engine.metrics import MetricsBuffer
 from dagexec.model.events import Deadlocked, Event, Granted
 from dagexec.scheduler.locks import LockRequest

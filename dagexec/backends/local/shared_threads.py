@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from dagexec.backends.local.threads import ThreadSlot
-from dagexec.engine.sharing import SharedSupervisor
+from dagexec.engine.shared_slot import SharedSupervisor
 from dagexec.engine.source import TaskSource
 from dagexec.engine.threads import in_background, start_thread
 from dagexec.model.events import Outcome, Progress

@@ -12,7 +12,7 @@ from dagexec.backends.process.capture import Capture, close_log
 from dagexec.backends.process.questions import answer
 from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.backends.process.streams import NOTE_MARK
-from dagexec.engine.sharing import SharedSupervisor
+from dagexec.engine.shared_slot import SharedSupervisor
 from dagexec.engine.source import TaskSource
 from dagexec.model.events import Outcome, TaskError
 from dagexec.records.cache import CacheStore

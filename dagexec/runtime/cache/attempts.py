@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dagexec.model.events import CacheEntry, Outcome
 from dagexec.records.cache import LookUp
 from dagexec.runtime.cache import entries
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.files import Listed, Stamp
 from dagexec.runtime.cache.keys import CodeDigests, KeyMaker
 from dagexec.runtime.host import Host

@@ -13,7 +13,7 @@ from typing import Any
 
 from dagexec.runtime import origins
 from dagexec.runtime.cache import reach
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.libraries import version_of
 from dagexec.runtime.cache.reach import Namespace
 from dagexec.runtime.cache.references import Setup, references_of, setup_before

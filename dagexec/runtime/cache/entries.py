@@ -12,7 +12,7 @@ from dagexec.model.events import Outcome
 from dagexec.model.refs import Held, Ref, is_in_storage, name_of_key, size_of
 from dagexec.records.codec import pack
 from dagexec.runtime.cache import outputs
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.fingerprint import fingerprint
 from dagexec.runtime.data import reading, writing
 from dagexec.runtime.data.codecs import codec_named

@@ -17,7 +17,7 @@ from typing import Any
 
 from dagexec.authoring.builder import GraphBuilder
 from dagexec.runtime.cache import reach, variables
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.files import Listed
 from dagexec.runtime.cache.libraries import version_of
 from dagexec.runtime.cache.reach import Named, SetupOf, Whole

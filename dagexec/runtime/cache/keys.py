@@ -21,7 +21,7 @@ from dagexec.runtime import providers
 from dagexec.runtime.arguments import return_type
 from dagexec.runtime.cache import variables
 from dagexec.runtime.cache.caller import setup_by_caller
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.files import Listed
 from dagexec.runtime.cache.fingerprint import fingerprint
 from dagexec.runtime.cache.inputs import InputDigests

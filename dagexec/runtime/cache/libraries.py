@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dagexec.runtime import origins
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 
 _REQUIREMENT = re.compile(r"^Requires-Dist: ([\w.-]+)(?!.*\bextra\b)", re.MULTILINE)
 

@@ -14,7 +14,7 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from dagexec.runtime import origins
-from dagexec.runtime.cache.doubt import NotCacheable
+from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.libraries import version_of
 from dagexec.runtime.cache.references import (
     Dotted,

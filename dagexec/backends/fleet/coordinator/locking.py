@@ -8,7 +8,7 @@ from dagexec.backends.fleet.redis.commits import CoordinatorClient, News
 from dagexec.backends.fleet.redis.link import Command
 from dagexec.backends.fleet.redis.locks import RedisLocks, fences_in
 from dagexec.backends.fleet.redis.membership import Membership
-from dagexec.engine.granting import Granting
+from dagexec.engine.lock_grants import Granting
 from dagexec.engine.metrics import MetricsBuffer
 
 
