@@ -7,8 +7,11 @@ from msgspec.structs import replace
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model.cleanups import cleanups, named_needs
 from dagexec.model.graph import Graph, link
-from dagexec.model.specs import Task, is_cleanup
+from dagexec.model.specs import Task, TaskSpec, is_cleanup
 from dagexec.model.suggest import did_you_mean
+
+_SKIPPED = TaskSpec(run="true", only_if="false")
+"""Stands in for a task that `only` drops, though a cleanup that is kept takes its value."""
 
 
 def tasks_by_wave(graph: Graph) -> list[list[int]]:
@@ -51,16 +54,19 @@ def only(graph: Graph, wanted: Collection[str]) -> Graph:
             required.update(graph.parents[index])
     kept = {graph.tasks[index].id: graph.tasks[index] for index in required}
     _keep_cleanups(graph, kept)
+    sources = {name for task in kept.values() for name in task.input_sources()}
+    kept |= {name: Task(name, _SKIPPED) for name in sources.difference(kept)}
     return link(graph.settings, [kept[task.id] for task in graph.tasks if task.id in kept])[0]
 
 
 def cleanups_left_out(graph: Graph, part: Graph) -> list[Task]:
     """Return the cleanups that are missing from a part of a graph, though they may concern it."""
-    missing = cleanups(graph).difference(part.index)
+    kept = {task.id for task in part.tasks if task.spec is not _SKIPPED}
+    missing = cleanups(graph) - kept
     return [
         task
         for task in graph.tasks
-        if task.id in missing and (not task.needs or _cleans_up_after(graph, task, part.index))
+        if task.id in missing and (not task.needs or _cleans_up_after(graph, task, kept))
     ]
 
 
@@ -89,8 +95,10 @@ def _cleans_up_after(graph: Graph, cleanup: Task, kept: Container[str]) -> list[
 
 
 def _can_run_with(cleanup: Task, kept: Container[str]) -> bool:
-    """Return whether a cleanup still has its values, and a follower a step to follow."""
-    has_step = is_cleanup(cleanup.spec) or any(it in kept for it in named_needs(cleanup))
+    """Return whether a cleanup still has its items, and a follower its step and its inputs."""
+    if is_cleanup(cleanup.spec):
+        return not isinstance(cleanup.for_each, str) or cleanup.for_each in kept
+    has_step = any(it in kept for it in named_needs(cleanup))
     return has_step and all(name in kept for name in cleanup.value_sources())
 
 
@@ -99,7 +107,7 @@ def _pruned(
 ) -> Task:
     """Return a cleanup that names kept tasks only, and still waits for all its kept ancestors."""
     named = [name for name in named_needs(cleanup) if name in kept] or subjects
-    needs = tuple(dict.fromkeys([*named, *waits_for]))
+    needs = tuple(dict.fromkeys([*named, *waits_for, *cleanup.input_sources()]))
     spec = replace(
         cleanup.spec,
         undoes=cleanup.spec.undoes and tuple(it for it in cleanup.spec.undoes if it in kept),

@@ -249,6 +249,18 @@ def test_only_keeps_the_cleanups_of_what_runs(stage):
 
 
 @in_one_mode
+def test_a_kept_cleanup_gets_null_for_a_task_that_only_drops(stage):
+    flow = stage.flow().then("create", run="echo vm", value="stdout").then("test", step)
+    inputs = {"made": ["create", "test"], "score": "test.score"}
+    show = 'echo "$DAGEXEC_INPUT_MADE $DAGEXEC_INPUT_SCORE"'
+    flow.add("destroy", run=show, inputs=inputs, when="always", value="stdout")
+
+    result = stage.run(flow, only=["create"]).raise_for_status()
+
+    assert (result["test"].status, result["destroy"].value) == ("skipped", '["vm",null] null')
+
+
+@in_one_mode
 def test_a_cleanup_that_is_kept_for_what_it_undoes_runs_after_that(stage):
     flow = stage.flow().then("setup", step, args={"seconds": 0.1}).then("test", step)
     flow.then("teardown", step, when="always", undoes="setup")

@@ -144,8 +144,8 @@ def test_a_follower_is_not_kept_without_a_step_to_follow():
     assert list(by_id(only(graph_of(text), ["a"]))) == ["a"]
 
 
-@pytest.mark.parametrize(("wanted", "left_out"), [("other", ["each", "report"]), ("roll", [])])
-def test_a_cleanup_that_lacks_a_value_is_left_out_with_a_warning(wanted, left_out):
+@pytest.mark.parametrize(("wanted", "left_out"), [("other", ["each"]), ("roll", [])])
+def test_a_cleanup_that_lacks_its_items_is_left_out_with_a_warning(wanted, left_out):
     builder = read_text(ROLLOUT.encode(), "flow.yaml")
     warnings = list(find_warnings(builder, only(builder.compile(), [wanted])))
     assert [it.path[1] for it in warnings if "left out" in it.message] == left_out
