@@ -24,7 +24,8 @@ class Rate(NamedTuple):
     @classmethod
     def of(cls, name: str, pool: RatedPool, weight: int) -> "Rate":
         tolerance = min(pool.seconds * _EARLY_SHARE, _MOST_EARLY_SECONDS)
-        return cls(name, weight * (pool.seconds + tolerance) / pool.starts, tolerance)
+        whole_starts = pool.starts // weight or pool.starts / weight
+        return cls(name, (pool.seconds + tolerance) / whole_starts, tolerance)
 
 
 class Pace(NamedTuple):

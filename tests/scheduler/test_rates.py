@@ -34,16 +34,18 @@ def test_the_script_decides_as_the_scheduler_does(redis_store, seed):
     assert 100 < expected.count(-1) < 400
 
 
+@pytest.mark.parametrize("weight", [1, 2])
 @pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
-def test_tasks_that_come_back_when_told_get_nearly_all_of_a_rate_and_never_more(pool):
-    random, paces, rates = Random(0), defaultdict(Pace), [Rate.of("api", pool, 1)]
+def test_tasks_that_come_back_when_told_get_nearly_all_of_a_rate_and_never_more(pool, weight):
+    random, paces, rates = Random(0), defaultdict(Pace), [Rate.of("api", pool, weight)]
     due, starts = [1.0] * 8, []
     while len(starts) < 1000:
         now = due.pop(due.index(min(due)))
         if (later := take_start(rates, paces, now)) is None:
             starts.append(now)
         due.append((later or now) + random.random() * 0.002)
-    spans = [last - first for first, last in zip(starts, starts[pool.starts :], strict=False)]
+    too_many = starts[pool.starts // weight :]
+    spans = [last - first for first, last in zip(starts, too_many, strict=False)]
     assert min(spans) >= pool.seconds - 1e-6
     assert sum(spans) / len(spans) < 1.05 * pool.seconds
 
