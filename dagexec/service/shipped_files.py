@@ -19,6 +19,8 @@ log = logging.getLogger("dagexec")
 _CREDENTIALS = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pgpass", ".pypirc", ".npmrc"),
     *(".git-credentials", ".ssh", ".gnupg", ".aws", ".azure", ".kube"),
+    *(".boto", ".s3cfg", ".my.cnf", ".htpasswd", ".vault-token", ".terraformrc"),
+    *("*.tfstate", "*.tfstate.*", "secrets.toml", "credentials.json", "client_secret*.json"),
     *("*.key", "*.p12", "*.pfx", "*.jks", "*.ppk"),
     *(f"id_{kind}" for kind in ("rsa", "dsa", "ecdsa", "ecdsa_sk", "ed25519", "ed25519_sk")),
 )
@@ -26,6 +28,8 @@ _GENERATED = (".git", ".hg", ".svn", "__pycache__", ".mypy_cache", ".pytest_cach
 _GIT_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 """A git hook has these set, for another folder than the one that git is asked about."""
 _LEFT_OUT = re.compile("|".join(map(translate, _CREDENTIALS + _GENERATED)), re.IGNORECASE)
+_TOKENS = re.compile(rb"[^\s:]{20,}+:[^\s:]++:(metrics|viewer|launcher(=\S+)?|operator|admin)\s")
+"""A line of a server's tokens file."""
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----"
     rb"(?:\r?\n|(?:\s|\\r|\\n)*+[\w+/]{40})"
@@ -50,13 +54,20 @@ def collect(root: Path, paths: Sequence[Path], *, are_named: bool) -> list[Entry
                 raise ValueError(_too_large(sizes))
     entries = []
     for entry in read_entries(root, sizes):
-        if not _PRIVATE_KEY.search(entry.content):
+        if not (secret := _secret_in(entry.content)):
             entries.append(entry)
         elif root / os.fsdecode(entry.path) in paths:
-            raise ValueError(f"{os.fsdecode(entry.path)} holds a private key, so is never shipped")
+            raise ValueError(f"{os.fsdecode(entry.path)} holds {secret}, so is never shipped")
         else:
-            log.warning("%s holds a private key, so is not shipped", os.fsdecode(entry.path))
+            log.warning("%s holds %s, so is not shipped", os.fsdecode(entry.path), secret)
     return entries
+
+
+def _secret_in(content: bytes) -> str | None:
+    if _PRIVATE_KEY.search(content):
+        return "a private key"
+    first_line = re.match(rb"(?:\s++|#.*+)*+(.*)", content)
+    return "a server's tokens" if first_line and _TOKENS.match(first_line[1] + b"\n") else None
 
 
 class _Exclusions:

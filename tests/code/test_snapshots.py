@@ -89,12 +89,14 @@ def test_its_name_depends_only_on_what_it_holds(project, tmp_path):
         (("missing",), "there is no missing"),
         ((".env",), ".env is never shipped"),
         (("key",), "holds a private key"),
+        (("tokens",), "holds a server's tokens"),
         (("large",), r"over the limit of 64 MiB.*large \(64.0 MiB\)"),
     ],
 )
 def test_what_cannot_be_shipped_is_refused(project, tmp_path, ship, said):
     write(tmp_path, {"outside/file": ""})
     write(project, {".env": "", "key": KEY.format("EC PRIVATE KEY")})
+    write(project, {"tokens": f"# Ada's\n{'0a1b2c3d' * 3}:ada:admin"})
     (project / "out").symlink_to(tmp_path / "outside")
     if ship == ("large",):
         (project / "large").touch()
