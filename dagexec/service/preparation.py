@@ -16,6 +16,7 @@ from dagexec.backends.machine import capacity_of
 from dagexec.errors import Fault, UsageError
 from dagexec.model import planning
 from dagexec.model.code import RunCode
+from dagexec.model.containers import copied
 from dagexec.model.graph import Graph, gc_paused
 from dagexec.model.nesting import first_users
 from dagexec.model.resources import GPU
@@ -24,7 +25,7 @@ from dagexec.runtime.celery_tasks import share_current_app
 from dagexec.runtime.checks import function_faults, travel_faults
 from dagexec.runtime.functions import name_of
 from dagexec.runtime.import_path import make_importable
-from dagexec.runtime.serialization import copied, serialize_params, serialize_tasks, snapshot
+from dagexec.runtime.serialization import serialize_params, serialize_tasks, snapshot
 
 
 class Choices(Struct, frozen=True):

@@ -104,13 +104,13 @@ class RunObjects:
         """Store a copy of a file, and return its key."""
         if self.storage is not None:
             return self.reuse(self._patiently(lambda: self._area().add_file(path)))
-        self._check_room(os.path.getsize(path))
+        self.check_room(os.path.getsize(path))
         return self.add_bytes(Path(path).read_bytes())
 
     def add_bytes(self, data: bytes) -> str:
         if self.storage is not None:
             return self.reuse(self._patiently(lambda: self._area().add_bytes(data)))
-        self._check_room(len(data))
+        self.check_room(len(data))
         key = new_key(data)
         self._carried[key] = data
         return self.reuse(key)
@@ -133,7 +133,7 @@ class RunObjects:
         value = outcome.value
         if type(value) is bytes:
             if self.storage is None:
-                self._check_room(len(value))
+                self.check_room(len(value))
             elif len(value) > (limits.VALUE_BYTES if feeds else LARGE_BYTES):
                 outcome.value = self.add_bytes(value)
         outcome.objects, outcome.carried = list(self._keys) or None, self._carried or None
@@ -168,13 +168,14 @@ class RunObjects:
         except OSError:  # The driver says why, or waits.
             return self._patiently(lambda: self._area().read(key))
 
-    def _check_room(self, size: int) -> None:
+    def check_room(self, size: int) -> None:
+        """Raise ValueError if so many more bytes would not fit in the store."""
         size += sum(map(len, self._carried.values()))
         if size > limits.VALUE_BYTES:
             raise ValueError(
-                f"it is {size:,} bytes, over the limit of {limits.VALUE_BYTES >> 20} MiB for a "
-                "fleet without storage; set DAGEXEC_STORAGE on every worker, to a folder that "
-                "they share or to an s3://, gs:// or az:// URL"
+                f"it is at least {size:,} bytes, over the limit of {limits.VALUE_BYTES >> 20} "
+                "MiB for a fleet without storage; set DAGEXEC_STORAGE on every worker, to a folder "
+                "that they share or to an s3://, gs:// or az:// URL"
             )
 
     def _patiently(self, action: Callable[[], T]) -> T:

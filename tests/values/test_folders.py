@@ -10,6 +10,7 @@ import pytest
 from dagexec import File
 from dagexec.model import trees
 from dagexec.runtime.data import archives, reading, writing
+from dagexec.storage.objects import RunObjects
 
 
 def archive_of(*members):
@@ -49,6 +50,26 @@ def test_no_archive_reaches_outside_its_folder(members, tmp_path):
         archives.unpack(archive_of(*filled), outside / "folder")
 
     assert set(os.listdir(outside)) <= {"kept", "folder"}
+
+
+@pytest.mark.parametrize(("mode", "copied"), [(0o600, 0o600), (0o700, 0o700), (0o664, 0o644)])
+def test_a_private_file_stays_private(mode, copied, objects, tmp_path):
+    (folder := tmp_path / "keys").mkdir()
+    (folder / "key").touch()
+    (folder / "key").chmod(mode)
+
+    sent = writing.pack([File(folder / "key"), File(folder)], Any, objects)
+    alone, holder = reading.read(sent, Any, objects)
+
+    assert [os.stat(it).st_mode & 0o777 for it in (alone, holder / "key")] == [copied] * 2
+
+
+def test_without_storage_a_huge_folder_is_refused_before_it_is_all_read(tmp_path):
+    (tmp_path / "huge").touch()
+    os.truncate(tmp_path / "huge", 2**30)
+
+    with pytest.raises(ValueError, match=r"at least 1\d,\d+,\d+ bytes.*set DAGEXEC_STORAGE"):
+        writing.pack(File(tmp_path), Any, RunObjects(None))
 
 
 def test_a_files_name_cannot_be_a_path(objects):

@@ -73,8 +73,9 @@ def write_file(content: IO[bytes], path: Path, mode: int) -> None:
 
 
 def file_mode(mode: int) -> int:
-    """Return the permissions that a copy gets: of the original's, only whether it can be run."""
-    return 0o755 if mode & stat.S_IXUSR else 0o644
+    """Return a copy's permissions. Of the original's, it keeps whether it runs and is private."""
+    usual = 0o755 if mode & stat.S_IXUSR else 0o644
+    return usual if mode & (stat.S_IRGRP | stat.S_IROTH) else usual & 0o700
 
 
 def _walk(folder: Path) -> Iterator[Path]:

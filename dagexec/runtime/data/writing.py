@@ -1,6 +1,7 @@
 """A value as bytes that can travel: JSON if that holds it, and otherwise a tree."""
 
 import io
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -118,7 +119,7 @@ class _Writer:
         leaf.extra = None if packed.extra is None else self.tree(packed.extra)
         content = packed.content
         if content is not None and not self._stays_inline(packed):
-            leaf.key = self._store(content, found.suffix)
+            leaf.key = self._store(content, found.suffix, is_sized=packed.size is not None)
         elif isinstance(content, Path):
             leaf.content = content.read_bytes()
         elif content is not None:
@@ -132,9 +133,12 @@ class _Writer:
     def _buffer(self) -> io.BytesIO:
         return io.BytesIO()
 
-    def _store(self, content: Any, suffix: str) -> str:
+    def _store(self, content: Any, suffix: str, *, is_sized: bool) -> str:
         if isinstance(content, Path):
             return self._objects.add_file(content)
+        if not is_sized and self._objects.storage is None:  # A huge folder is refused early.
+            content(buffer := _BoundedBuffer(self._objects.check_room))
+            return self._objects.add_bytes(buffer.getvalue())
 
         def write(path: Path) -> None:
             with open(path, "wb") as file:
@@ -159,12 +163,15 @@ class _ArgumentWriter(_Writer):
         return True
 
     def _buffer(self) -> io.BytesIO:
-        return _BoundedBuffer()
+        return _BoundedBuffer(values.check_size)
 
 
 class _BoundedBuffer(io.BytesIO):
+    def __init__(self, check_size: Callable[[int], object]) -> None:
+        self._check_size = check_size
+
     def write(self, data: Any, /) -> int:
-        values.check_size(self.tell())
+        self._check_size(self.tell())
         return super().write(data)
 
 
