@@ -7,24 +7,25 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from obstore import exceptions
 from obstore.store import from_url
 
 from dagexec.errors import StorageUnavailable
 from dagexec.storage import checksums
+from dagexec.storage.checksums import Content
 from dagexec.storage.config import PROVIDER_VARIABLES, StorageConfig
 from dagexec.storage.disk_cache import Workspace
 from dagexec.storage.driver import Entry, Writer, Written, fresh_name
 from dagexec.storage.failures import missing
 
-Content = TypeVar("Content", bytes, Path)
-
 _PART_BYTES = 8 * 2**20
 _PARTS_AT_ONCE = 4
+_QUICK_BYTES, _PART_SECONDS = 2**20, 300
 _MOST_PARTS = 9000
 _LARGEST_COPY = 4 * 2**30
 """S3 copies no more than 5 GB in one request."""
@@ -39,10 +40,21 @@ class BucketDriver:
 
     def __init__(self, config: StorageConfig) -> None:
         self._config = config
+        self._store = self._connect({})
+
+    @cached_property
+    def _patient_store(self) -> Any:
+        """obstore gives a whole request 30 s, in which a slow link cannot carry the parts."""
+        return self._connect({f"{it}TIMEOUT": f"{_PART_SECONDS}s" for it in PROVIDER_VARIABLES})
+
+    def _store_for(self, size: int) -> Any:
+        return self._patient_store if size > _QUICK_BYTES else self._store
+
+    def _connect(self, defaults: dict[str, str]) -> Any:
         try:
-            with _only_these(config.variables):
-                self._store: Any = from_url(
-                    f"{config.url}/{config.scope}",
+            with _only_these(defaults | self._config.variables):
+                return from_url(
+                    f"{self._config.url}/{self._config.scope}",
                     retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
                 )
         except (exceptions.BaseError, ValueError) as error:
@@ -69,7 +81,7 @@ class BucketDriver:
 
     def put(self, path: str, data: bytes, *, replace: bool = True) -> None:
         with self._failing_clearly(), suppress(exceptions.AlreadyExistsError):
-            self._store.put(path, data, mode="overwrite" if replace else "create")
+            self._store_for(len(data)).put(path, data, mode="overwrite" if replace else "create")
 
     def get(self, path: str, size: int) -> bytes:
         self.check(path, size)
@@ -96,7 +108,7 @@ class BucketDriver:
         if size > _LARGEST_COPY:
             return self._upload(target, self._parts(source, size), size)
         with self._reading(source, size):
-            self._store.copy(source, target)
+            self._store_for(size).copy(source, target)
         return None
 
     def folders(self, folder: str) -> list[str]:
@@ -122,7 +134,9 @@ class BucketDriver:
     def _upload(self, path: str, content: Path | Iterator[Any], size: int) -> None:
         part = max(_PART_BYTES, size // _MOST_PARTS)
         with self._failing_clearly():
-            self._store.put(path, content, chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
+            self._store_for(size).put(
+                path, content, chunk_size=part, max_concurrency=_PARTS_AT_ONCE
+            )
 
     def _compared(self, path: str, size: int, fetch: Callable[[], Content]) -> Content:
         """Return content that has its checksum. It may have been damaged only on the way."""
@@ -156,14 +170,15 @@ class BucketDriver:
     def _part(self, path: str, size: int, start: int, most: int) -> Any:
         length = min(most, size - start)
         with self._reading(path, size):
-            data = self._store.get_range(path, start=start, length=length)
+            data = self._store_for(length).get_range(path, start=start, length=length)
         if len(data) != length:
             raise missing(self._config.url, path, size, start + len(data))
         return data
 
     def _cached_name(self, path: str) -> str:
         """Each boot has names of its own, since a power cut may have damaged the last one's."""
-        return f"{checksums.boot()}/{self._config.scope}/{path}".replace("/", "_")
+        whole = f"{checksums.boot()} {self._config.url}/{self._config.scope}/{path}"
+        return sha256(whole.encode()).hexdigest()[:32]
 
     @contextmanager
     def _reading(self, path: str, size: int) -> Iterator[None]:

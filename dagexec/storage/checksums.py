@@ -11,6 +11,9 @@ import re
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TypeVar
+
+Content = TypeVar("Content", bytes, Path)
 
 _MARK = ".xxh3-"
 _IN_A_NAME = re.compile(r"\.boot-(\w+)\.xxh3-(\w+)$")

@@ -63,6 +63,22 @@ def test_what_is_written_is_read_elsewhere_as_a_read_only_file(
         assert b"".join(theirs.read_part(key, it, 900) for it in range(0, size, 900)) == data
 
 
+def test_two_buckets_that_share_a_disk_cache_do_not_share_an_object(in_s3):
+    other = Storage(replace(in_s3.config, url=f"{in_s3.config.url}-other"))
+
+    for storage, data in ((in_s3, b"first"), (other, b"later")):
+        area = storage.run("run")
+        assert area.path(area.add_bytes(data, "name")).read_bytes() == data
+
+
+def test_a_large_request_has_a_timeout_of_its_own(in_s3, monkeypatch):
+    monkeypatch.setattr(bucket, "_PART_SECONDS", 0)
+
+    in_s3.run("run").add_bytes(bytes(100))
+    with pytest.raises(StorageUnavailable):
+        in_s3.run("run").add_bytes(bytes(2**21))
+
+
 def test_a_file_of_several_parts_goes_up_and_comes_down_whole(in_s3, tmp_path):
     data = os.urandom(9 * 2**20)
     key = in_s3.run("run").write(lambda path: path.write_bytes(data))

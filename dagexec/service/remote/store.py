@@ -5,11 +5,14 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from dagexec.model.code import RunCode
-from dagexec.model.refs import is_in_storage, size_of
+from dagexec.model.refs import is_in_storage, name_of_key, size_of
 from dagexec.records.codec import LogChunk, RunInfo
 from dagexec.records.store import LockChanges
 from dagexec.service.remote.connection import Connection
 from dagexec.service.remote.wire import PART_BYTES
+from dagexec.storage import checksums
+from dagexec.storage.checksums import Content
+from dagexec.storage.failures import missing
 from dagexec.storage.objects import RunObjects
 
 _MOST_KEYS = 1000
@@ -90,15 +93,22 @@ class _RemoteObjects(RunObjects):
         return self._files[key]
 
     def _read(self, key: str) -> bytes:
-        return b"".join(self._parts(key))
+        return _intact(key, b"".join(self._parts(key)))
 
     def _download(self, key: str, path: Path) -> None:
         with path.open("wb") as file:
             file.writelines(self._parts(key))
-        path.chmod(0o444)
+        _intact(key, path).chmod(0o444)
 
     def _parts(self, key: str) -> Iterator[bytes]:
         return (self._read_part(key=key, start=it) for it in range(0, size_of(key), PART_BYTES))
+
+
+def _intact(key: str, content: Content) -> Content:
+    """Compare an object with its checksum, which the server cannot do for a part."""
+    if not checksums.fits(name := name_of_key(key), content):
+        raise missing("the server's storage", name, size_of(key), size_of(key))
+    return content
 
 
 def _batches(keys: list[str]) -> Iterator[list[str]]:
