@@ -24,6 +24,14 @@ def sleep(seconds: float, *_parents: object) -> int:
     return 1
 
 
+def compute(seconds: float) -> float:
+    """Keep a core busy for so much CPU time, and return how much it was."""
+    began = time.thread_time()
+    while (used := time.thread_time() - began) < seconds:
+        sum(range(200))
+    return used
+
+
 def noop_item(item: int) -> int:
     return 1
 

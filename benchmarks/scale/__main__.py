@@ -5,7 +5,7 @@ import traceback
 
 from benchmarks import figures
 from benchmarks.rig import clean_up_on_sigterm
-from benchmarks.scale import control_flow, features, isolation, operations, sharing, size
+from benchmarks.scale import control_flow, features, isolation, latency, operations, sharing, size
 
 ROWS = {
     # These two come first: a child's peak memory is never reported below this process's own.
@@ -13,6 +13,8 @@ ROWS = {
     "check": size.check,
     "cpu": size.cpu,
     "sleeps": size.sleeps,
+    "cpu-tasks": latency.cpu_tasks,
+    "round-trips": latency.round_trips,
     "for-each": features.for_each,
     "values": features.values,
     "ship": features.ship,
