@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from dagexec.cli import options, selecting
+from dagexec.cli.approvals import waiting_lines
 from dagexec.cli.options import Broker, Json, RunId, TaskId
 from dagexec.cli.output import print_json, say, show, tame, write
 from dagexec.errors import UsageError
@@ -71,6 +72,8 @@ def status(
         print_json({"runs": list(map(listing_report, service.select_all(chosen, limit)))})
     elif runs := service.select_all(chosen, (most := limit or _RUNS_SHOWN) + 1):
         selecting.print_runs(runs[:most])
+        for line in waiting_lines(service, runs[:most]):
+            say(line)
         if runs[most:] and not limit:
             say(f"these are the newest {most}; see more with --limit")
     else:

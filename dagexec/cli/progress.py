@@ -17,6 +17,7 @@ from dagexec.records.store import ReadableStore
 from dagexec.runtime import progress
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
+from dagexec.service.items import item_label
 from dagexec.service.listing import with_status
 from dagexec.service.why import lock_wait
 
@@ -24,6 +25,7 @@ EVERY_TASK_UP_TO = 200
 """In a larger run only setbacks get a line, and only the first few of those."""
 IDLE_SECONDS = 2.0
 _SETBACKS_SHOWN = 10
+_ITEM_LENGTH = 40
 _TOTALS_SECONDS = 5.0
 
 
@@ -124,6 +126,8 @@ class Lines:
         if event.kind == "started" and node.history and node.history.waits:
             return  # A poll would write a line for each try.
         notes = [f"attempt {event.attempt}"] if event.attempt > 1 else []
+        if self._state and not (node.is_item and node.sub_workflow is None):
+            notes[:0] = filter(None, [item_label(self._state, node, _ITEM_LENGTH)])
         if node.is_cached and event.kind == "succeeded":
             notes.append("cached")
         elif node.outcome and event.kind in ("succeeded", "failed"):

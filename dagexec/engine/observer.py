@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
+from math import inf
 from shlex import quote
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +16,7 @@ from dagexec.logs import about
 from dagexec.model.durations import format_duration
 from dagexec.model.events import Outcome, Progress, StopRequested, TaskError
 from dagexec.model.resources import SLOTS, SubQueue, describe_queue, format_amounts
+from dagexec.scheduler.ancestry import lineage
 from dagexec.scheduler.commands import Commands, question_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import CODES, FINAL, HAS_MEMBERS, Final
@@ -102,7 +104,7 @@ class Observer:
         size = len(settled)
         new = int.from_bytes(settled, "little") & ~int.from_bytes(self._settled, "little")
         ended = (state.nodes[it.start()] for it in re.finditer(b"\1", new.to_bytes(size, "little")))
-        news = Commands(settled=list(ended))
+        news = Commands(settled=_members_first(state, list(ended)))
         moved = [*news.settled, *state.having("running", "delayed")]
         news.progressed, news.awaiting = moved, list(state.having("awaiting"))
         news.started = [node for node in moved if node.claim]
@@ -216,6 +218,13 @@ def worker_options(name: str) -> str:
     others = format_amounts({it: needs[it] for it in needs if it != SLOTS})
     options = {"-Q": quote(queue), "-c": needs.get(SLOTS), "--resources": others}
     return " ".join(f"{option} {value}" for option, value in options.items() if value)
+
+
+def _members_first(state: RunState, nodes: list[Node]) -> list[Node]:
+    """Put tasks in the order of declaration, but each after its members, as it settled."""
+    if any(node.expansion for node in nodes):
+        nodes.sort(key=lambda node: [inf, *(it.index for it in lineage(state, node))][::-1])
+    return nodes
 
 
 def _last_retried(node: Node) -> Outcome | None:

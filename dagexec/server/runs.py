@@ -15,6 +15,7 @@ from dagexec.scheduler.nodes import Node
 from dagexec.server import tasks
 from dagexec.server.rights import User, allowed_on, may_act_on
 from dagexec.service import listing
+from dagexec.service.approvals import open_questions
 from dagexec.service.items import item_label
 from dagexec.service.report import listing_report
 from dagexec.service.results import RunResult
@@ -71,9 +72,9 @@ def page(
     if last and not found and selection == Selection() and not after:
         with suppress(UnknownRun, UsageError):  # An old run is still found by its id or its key.
             found = [service.summary(service.find(search))]
-    now = clock(service)
+    now, asking = clock(service), open_questions(service.store, found[wanted])
     return {
-        "runs": [row(info, user, now) for info in found[wanted]],
+        "runs": [row(it, user, now) | {"awaits_approval": it.id in asking} for it in found[wanted]],
         "more": len(found) > wanted.stop,
         "total": None if len(found) > wanted.stop else len(found),
         "next": last and cursor_text(last),

@@ -1,16 +1,20 @@
 """Approving and rejecting the tasks that wait for that."""
 
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from dagexec.errors import UsageError
+from dagexec.errors import DagexecError, UsageError
 from dagexec.model import limits
 from dagexec.model.events import Answered
-from dagexec.records.codec import Action
+from dagexec.records.codec import Action, RunInfo
 from dagexec.records.reader import RunReader
+from dagexec.records.store import ReadableStore
+from dagexec.scheduler.commands import question_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
 
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.01
 _NAMED = 5
+_SEARCHED_RUNS = 20
+_LARGEST_SEARCHED = 10_000
 
 
 class Answer(Struct, frozen=True):
@@ -62,6 +68,21 @@ def answer(
         raise UsageError(_why_not(reader.state, node))
     store.record_action(run, action_of(event, node.task.id))
     return Answer(node.task.id, not is_open)
+
+
+def open_questions(store: ReadableStore, runs: Iterable[RunInfo]) -> dict[str, tuple[str, str]]:
+    """Return, for each of some runs that waits for approval, one such task and its question.
+
+    Each costs a read, so only the first few that are under way are looked at, and no large one.
+    """
+    found = {}
+    under_way = (it for it in runs if it.finished is None and it.total <= _LARGEST_SEARCHED)
+    for info in islice(under_way, _SEARCHED_RUNS):
+        with suppress(DagexecError, ValueError):  # A list must outlast a run that is damaged.
+            state = RunReader(store, info.id).state
+            if node := next(state.having("awaiting"), None):
+                found[info.id] = node.task.id, question_of(state, node)
+    return found
 
 
 def action_of(event: Answered, task: str) -> Action:

@@ -25,6 +25,8 @@ def connect(
     if server is None:
         if token is not None:
             raise UsageError("a token is for a server; give server= or set DAGEXEC_SERVER")
+        if broker and broker.startswith(("http://", "https://")):
+            raise UsageError("an HTTP address is no broker; give server= or set DAGEXEC_SERVER")
         return RunService.open(broker, namespace, user, storage)
     given = {"broker": broker, "namespace": namespace, "user": user, "storage": storage}
     for name in (name for name, value in given.items() if value is not None):

@@ -44,6 +44,18 @@ def prepared(text):
     return Choices().for_fleet(Workflow.loads(text)._builder)
 
 
+def test_a_servers_address_given_as_a_broker_is_told_where_it_belongs(server):
+    with pytest.raises(UsageError, match="give server="):
+        Client(server.url)
+
+
+def test_a_fan_outs_end_is_told_after_those_of_its_items(remote):
+    events = []
+    flow = Workflow.loads("tasks: {a: {run: 'true', for_each: [1, 2]}, b: {run: 'true', needs: a}}")
+    remote.run(flow, on_event=events.append)
+    assert [it.task for it in events if it.kind == "succeeded"][2:] == ["a", "b"]
+
+
 def test_a_python_function_is_enqueued_as_the_tokens_user(remote):
     run = remote.enqueue(jobs.who)
     assert (run.wait(60)["who"].value, run.info().user) == ("olga", "olga")

@@ -19,6 +19,7 @@ class ListedRun(Run):
     backfill: str | None = Field(description="The id of the backfill that started it.")
     may: list[str] = Field(description="What the caller may do to it.")
     may_act: bool
+    awaits_approval: bool = Field(False, description="Known for a page's first 20 under way.")
 
 
 class Runs(Shape):

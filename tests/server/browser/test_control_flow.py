@@ -13,6 +13,7 @@ def test_approvals_are_answered_from_the_first_screen_by_those_who_may(visit, op
           asia: {approval: Deploy to Asia?}
           roll: {run: "true", needs: europe}
     """)
+    expect(visit(f"runs?search={run}", "vera").get_by_text("awaits approval").first).to_be_visible()
     page = visit(f"runs/{run}", "vera")
     expect(page.get_by_label("Approval of europe")).to_contain_text("Deploy to Europe?")
     expect(box(page, "europe")).to_contain_text("awaits approval")

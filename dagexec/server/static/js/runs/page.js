@@ -39,7 +39,9 @@ function people(run) {
 
 const COLUMNS = {
   Workflow: (run) => html`<a class="strong" href=${runLink(run.run)}>${wrappable(run.name)}</a>`,
-  Status: (run) => html`<${Badge} status=${run.status} />`,
+  Status: (run) => html`
+    <${Badge} status=${run.status} />
+    ${run.awaits_approval && html`<small class="strong">awaits approval</small>`}`,
   Started: (run) => html`<${Time} of=${run.started} />`,
   Took: took,
   "Tasks ended": (run) =>

@@ -17,7 +17,8 @@ function Start({ name, version, tasks, params }) {
     <${Dialog} title="Start ${name}?" verb="Start run" act=${act}
       onDone=${({ run }) => go(runLink(run))}>
       <p>
-        A run of version ${version}, which has ${plural(tasks, "task")}, starts now under your name.
+        A run of ${plural(tasks, "task")} starts now under your name, from version ${version} of the
+        workflow.
       </p>
       <${ParamFields} params=${params} />
       <${Field} label="Key (optional)"
