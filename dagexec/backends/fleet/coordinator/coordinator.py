@@ -17,12 +17,12 @@ from typing import Any
 from dagexec import settings
 from dagexec.backends.fleet.coordinator import adoption as adopting
 from dagexec.backends.fleet.coordinator.background import Background
+from dagexec.backends.fleet.coordinator.commit_batch import CommitBatch
 from dagexec.backends.fleet.coordinator.fleet_run import FleetRun
 from dagexec.backends.fleet.coordinator.fleet_view import FleetView
 from dagexec.backends.fleet.coordinator.heartbeat import Heartbeat
 from dagexec.backends.fleet.coordinator.held_runs import HeldRuns
 from dagexec.backends.fleet.coordinator.locking import FleetLocks
-from dagexec.backends.fleet.coordinator.notifier import left_for_services
 from dagexec.backends.fleet.coordinator.step_log import log_step
 from dagexec.backends.fleet.coordinator.warnings import Warnings
 from dagexec.backends.fleet.messaging.dispatch import Dispatcher, LaneGroup
@@ -30,17 +30,15 @@ from dagexec.backends.fleet.redis import run_contexts
 from dagexec.backends.fleet.redis.commits import (
     SUSPECT_ADOPTIONS,
     Adoption,
-    Commit,
     CommitResult,
     CoordinatorClient,
     Loads,
     News,
 )
-from dagexec.backends.fleet.redis.link import Command
 from dagexec.backends.fleet.redis.locks import RedisLocks
 from dagexec.backends.fleet.redis.membership import CoordinatorInfo, Membership, MembershipClient
 from dagexec.backends.fleet.redis.store import RedisStore
-from dagexec.engine.metrics import MetricsBuffer, durations_to_keep
+from dagexec.engine.metrics import MetricsBuffer
 from dagexec.engine.observer import Observer
 from dagexec.errors import (
     DagexecError,
@@ -89,6 +87,9 @@ class Coordinator:
         self._heartbeat = Heartbeat(MembershipClient(store.link.for_heartbeats()), me, self._lease)
         self._fleet = FleetView(store.presence, self._heartbeat, self._lease)
         self._dispatcher = _dispatcher(store.link.address.url, store.link.key.namespace, getpid())
+        self._new_batch = partial(
+            CommitBatch, store, self._client, self._fleet, self._dispatcher, is_service
+        )
         self._metrics = MetricsBuffer()
         self._locks: FleetLocks | None = None
         self._warnings = Warnings(self.observers)
@@ -101,6 +102,8 @@ class Coordinator:
         self._background = Background(_INLINE_SECONDS if is_service else None, self._wake)
         self._too_new: set[str] = set()
         self._has_orphans = is_service
+        self._has_backlog = False
+        """At the last round, several runs for each slot were waiting for one."""
         self._next_round = 0.0
         self._read_membership()
 
@@ -246,8 +249,7 @@ class Coordinator:
             (self.runs[it] for it in ids if it in self.runs),
             key=lambda it: it.state.begun or it.driver.info.created,
         )
-        quick: list[tuple[FleetRun, Commit]] = []
-        durations: dict[str, Command] = {}
+        batch = self._new_batch()
         for run in runs:
             is_slow = self._is_service and run.may_be_slow
             entries = self._take_inbox(run)
@@ -255,47 +257,27 @@ class Coordinator:
                 commit = partial(self._commit, run, entries)
                 self._in_thread(run.id, commit, partial(self._after_commit, run))
             else:
-                try:
-                    decided = self._decide(run, entries)
-                    durations |= self._durations_of(run)
-                    quick.append((run, decided))
-                except Exception as error:
-                    self._held.recover(run.id, error)
-        results = self._client.commit([commit for _, commit in quick], [*durations.values()])
-        groups = [self._settle(run, it) for (run, _), it in zip(quick, results, strict=True)]
+                self._held.guarded(run.id, partial(batch.add, run, entries))
+        groups = [self._settle(*it) for it in batch.send().items()]
         if any(groups):
             self._dispatcher.send(list(filter(None, groups)), self._fleet.now())
-        if runs and all(run.has_plenty_ready() for run in runs) and not self.ended:
+        if runs and all(map(self._can_wait, runs)) and not self.ended:
             time.sleep(_PACE_SECONDS)
+
+    def _can_wait(self, run: FleetRun) -> bool:
+        """Whether no slot would run dry if the next step of a run came a little later."""
+        is_under_way = run.state.any_started and not run.state.ending
+        return run.has_plenty_ready() or (self._has_backlog and not is_under_way)
 
     def _take_inbox(self, run: FleetRun) -> list[bytes]:
         entries, run.inbox = run.inbox, []
         return entries
 
-    def _decide(self, run: FleetRun, entries: list[bytes]) -> Commit:
-        commit = run.step(entries, self._fleet.slots, self._fleet.now())
-        if run.halt:
-            self._client.post(run.id, run.halt)
-        elif commit.offers and not run.state.any_started:
-            commit.messages = self._first_lanes(run, len(commit.offers))
-        if commit.signals.notices and not self._is_service:
-            membership = self._store.presence.membership()
-            commit.signals.notices = left_for_services(commit.signals.notices, membership)
-        return commit
-
-    def _first_lanes(self, run: FleetRun, offers: int) -> list[tuple[str, bytes]]:
-        wanted, now = min(offers, run.state.concurrency or offers), self._fleet.now()
-        if not (counts := run.lanes.first(wanted, self._fleet.slots, now)):
-            return []
-        is_chord = run.state.settings.mode == "waves"
-        return self._dispatcher.messages(
-            LaneGroup(run.id, counts, is_chord, run.lanes.context), now
-        )
-
     def _commit(self, run: FleetRun, entries: list[bytes]) -> CommitResult:
         """Take one run through a step by itself. Any thread may call this."""
-        commit = self._decide(run, entries)
-        return self._client.commit([commit], [*self._durations_of(run).values()])[0]
+        batch = self._new_batch()
+        batch.add(run, entries)
+        return batch.send()[run]
 
     def _after_commit(self, run: FleetRun, result: CommitResult) -> None:
         if group := self._settle(run, result):
@@ -320,12 +302,6 @@ class Coordinator:
             if counts := run.lanes.shortfall(result, self._fleet.slots, self._fleet.now()):
                 return LaneGroup(run.id, counts, run.state.settings.mode == "waves")
         return None
-
-    def _durations_of(self, run: FleetRun) -> dict[str, Command]:
-        """Return, by its name, what keeps the durations of a run that has ended."""
-        name = run.state.settings.name
-        kept = durations_to_keep(run.state, run.driver.durations) if run.state.ending else None
-        return {} if kept is None else {name: self._store.remembering(name, kept)}
 
     def _in_thread(self, run: str, work: Callable[[], Any], then: Callable[[Any], object]) -> None:
         if finish := self._background.start(run, work, then):
@@ -361,6 +337,8 @@ class Coordinator:
             is_busy = run.id in self._to_step or run.id in self.observers
             if not is_busy and run.id in self.runs and run.is_dormant(now):
                 self._timers.unloaded[run.id] = self.runs.pop(run.id).tick_at
+        waiting = sum(bool(run.lanes.ready and run.lanes.loads) for run in self.runs.values())
+        self._has_backlog = waiting > 4 * sum(self._fleet.slots.values())
         self._metrics.flush(self._store)
 
     def _watch(self, run: FleetRun, asleep_on: set[str], now: float) -> None:
