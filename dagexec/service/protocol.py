@@ -93,6 +93,8 @@ class Service(ABC):
         if not self.store.has_service():
             self._next_look = float("inf")
             log.warning("no coordinator is alive; runs wait until `dagexec coordinator` starts")
+            for note in self.workers()["notes"] if self.store.is_fleet else ():
+                log.warning("%s", note)  # Such as that there is one, of another version.
 
     def get(self, run: str) -> Run:
         """Return a handle on the run that `find` finds."""

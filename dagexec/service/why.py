@@ -107,6 +107,11 @@ class Explainer:
         reason, run = self._own_reason(node), self._info.id
         if paused := [it for it, kind in self._conditions.obstacles.items() if kind == "outage"]:
             return f"{reason}; {paused[0]}"
+        other_formats = [
+            it for it, kind in self._conditions.obstacles.items() if kind == "unserved"
+        ]
+        if other_formats and reason.startswith(("waits for a worker", "waits for a free slot")):
+            reason += f"; {other_formats[0]}"
         if self._info.is_live:
             return reason
         if self._info.needs_retry:
