@@ -4,8 +4,8 @@ VENV ?= .venv
 JOBS ?= 4
 QUICK_FLEET_TESTS := tests/test_celery_assumptions.py tests/cli/test_fleet_runs.py \
 	tests/store/test_sentinels.py
-# These check the benchmarks and the random tests, rather than dagexec.
-TOOL_TESTS := tests/benchmarks tests/scheduler/test_mutants.py
+# These check the benchmarks, the random tests, and the upgrade from the last release.
+TOOL_TESTS := tests/benchmarks tests/release tests/scheduler/test_mutants.py
 
 CELERY ?= 5.5
 TESTS ?= tests/faults
