@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from dagexec.model.refs import Held, Ref
-from dagexec.model.specs import Fills, TaskSpec
-from dagexec.model.templates import PLACEHOLDER, is_item, keys_in, texts_in
+from dagexec.model.specs import Fills, Task, TaskSpec
+from dagexec.model.templates import PLACEHOLDER, implied_input, is_item, keys_in, task_of, texts_in
 
 _CONTAINERS = frozenset({dict, list, tuple})
 _MAY_HOLD_TEXT = _CONTAINERS | {str}
@@ -63,6 +63,15 @@ def with_environment(fills: Fills | None, spec: TaskSpec) -> Fills | None:
     fills = fills or Fills()
     has_item = any(is_item(key) for text in texts for key in keys_in(text))
     return Fills(fills.args, True, fills.item or has_item, fills.for_each)
+
+
+def implied_inputs(task: Task, fills: Fills | None, options: Mapping[str, Any]) -> dict[str, str]:
+    """Return an input for each task whose value a task's own `args`, `env` or `cwd` name."""
+    env, args = options.get("env"), task.args or {}
+    texts = [*(env.values() if isinstance(env, Mapping) else ()), options.get("cwd")]
+    texts += (text for name in (fills.args if fills else ()) for text in texts_in(args[name]))
+    named = (task_of(key) for text in texts if isinstance(text, str) for key in keys_in(text))
+    return {implied_input(it): it for it in named if it}
 
 
 def environment_texts(spec: TaskSpec) -> Iterator[tuple[tuple[str, ...], str]]:

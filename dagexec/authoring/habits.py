@@ -5,12 +5,17 @@
 
 import re
 
+from dagexec.model.templates import task_of
+
 _FOREIGN_NAMES = {
     r"(?:github\.event\.inputs|(?:inputs|workflow)\.parameters|inputs|params|vars)\.([\w-]+)": (
         r"{params.\1}"
     ),
     r"(?:matrix|item)\.([\w.-]+)": r"{item.\1}",
     r"item": "{item}",
+    r"(?:needs|steps|tasks)\.([\w-]+)\.(?:value|outputs)(?:\.result|\.parameters)?([\w.-]*)": (
+        r"{tasks.\1.value\2}"
+    ),
 }
 _EXPRESSION = re.compile(
     r"(\$?)\{\{\s*+([^{}]{1,200}?)\s*\}\}"
@@ -29,7 +34,9 @@ def about_expression(text: str, *, in_command: bool = False) -> str | None:
     """Describe the first `${{ }}` or its kin in a text. Braces for other programs are let be."""
     for found in _EXPRESSION.finditer(text) if "{" in text else ():
         inside = found[2] or found[3]
-        if found[0] == f"{{{inside}}}" and inside.startswith(("item", "params")):
+        if found[0] == f"{{{inside}}}" and (
+            inside.startswith(("item", "params")) or (task_of(inside) and not in_command)
+        ):
             continue
         advice = _instead_of(inside, in_command)
         if advice or found[1]:

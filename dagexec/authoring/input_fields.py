@@ -1,4 +1,4 @@
-"""Inputs, and sources of items, that are written as `task.field`."""
+"""Inputs, and sources of items, that are written as `task.field` or `a | b`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,8 +8,13 @@ from msgspec.structs import replace
 from dagexec.errors import Fault
 from dagexec.model.cleanups import last_tasks
 from dagexec.model.graph import Graph, link
-from dagexec.model.specs import Task, TaskSpec
+from dagexec.model.specs import EITHER, Task, TaskSpec
 from dagexec.model.suggest import did_you_mean
+
+
+def is_compound(source: str) -> bool:
+    """Return whether a source may be more than a task's id."""
+    return "." in source or "|" in source
 
 
 class FieldResolver:
@@ -25,18 +30,20 @@ class FieldResolver:
         owners: dict[str, str] = {}
         for name, source in inputs.items():
             written = [source] if isinstance(source, str) else source
-            found = [split_source(each, self._is_task) for each in written]
-            if any(field for _, field in found):
-                ids, fields[name] = [it for it, _ in found], [field for _, field in found]
+            found = list(map(self._split, written))
+            if (ids := [it for it, _ in found]) != written:
                 inputs[name] = ids[0] if isinstance(source, str) else ids
                 owners |= zip(written, ids, strict=True)
+            if any(field for _, field in found):
+                fields[name] = [field for _, field in found]
         items = task.for_each
         if isinstance(items, str) and (split := split_source(items, self._is_task))[1]:
             owners[items], fields[task.spec.item_name] = split[0], [split[1]]
             items = split[0]
-        if not fields:
+        if not owners:
             return task
-        needs = tuple(dict.fromkeys(owners.get(need, need) for need in task.needs))
+        each_need = (it for need in task.needs for it in owners.get(need, need).split(EITHER))
+        needs = tuple(dict.fromkeys(each_need))
         named = task.spec.named_needs
         named = named if named and named < len(needs) else None
         key = id(task.spec), repr(fields), named
@@ -45,6 +52,15 @@ class FieldResolver:
         return replace(
             task, spec=self._specs[key], needs=needs, inputs=inputs or None, for_each=items
         )
+
+    def _split(self, source: str) -> tuple[str, str | None]:
+        """Return the task or the tasks that an input takes one value from, and the field."""
+        if "|" in source and not self._is_task(source):
+            options = [split_source(it.strip(), self._is_task) for it in source.split("|")]
+            if len({field for _, field in options}) > 1:
+                return source, None  # It is reported as an unknown task.
+            return EITHER.join(task for task, _ in options), options[0][1]
+        return split_source(source, self._is_task)
 
 
 def field_faults(graph: Graph, tasks: Iterable[Task]) -> Iterator[Fault]:

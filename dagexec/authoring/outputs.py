@@ -1,16 +1,30 @@
-"""Checks on commands' `outputs`: that items do not overwrite each other's, and who reads them."""
+"""Commands' `outputs`: that items do not overwrite each other's, and which tasks may read them."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from dagexec.errors import Fault
 from dagexec.model.graph import Graph
 from dagexec.model.names import input_variable
-from dagexec.model.specs import Settings, Task
-from dagexec.model.templates import Filler, is_item, keys_in
+from dagexec.model.specs import Settings, Task, is_cleanup
+from dagexec.model.templates import Filler, implied_input, is_item, keys_in
 
 _ITEMS_COMPARED = 1000
+
+
+def with_needed_outputs(tasks: list[Task]) -> list[Task]:
+    """Have each cached task depend on the outputs of its needs, which it may read in place."""
+    makers = {task.id for task in tasks if task.spec.outputs}
+
+    def completed(task: Task) -> Task:
+        unnamed = makers.intersection(task.needs).difference(task.value_sources())
+        implied = {implied_input(it): it for it in sorted(unnamed)}
+        return replace(task, inputs={**(task.inputs or {}), **implied} or None)
+
+    return [completed(it) if it.spec.cache and not is_cleanup(it.spec) else it for it in tasks]
 
 
 def collision_faults(task: Task, settings: Settings, sees_item: bool) -> Iterator[Fault]:
@@ -38,7 +52,7 @@ def collision_faults(task: Task, settings: Settings, sees_item: bool) -> Iterato
 
 def unshared_outputs(task: Task, graph: Graph, *, is_shipped: bool) -> Iterator[Fault]:
     """Warn of a command that looks for another's output in its own folder, as on one machine."""
-    taken = task.value_sources()
+    taken = {it for it in task.value_sources() if implied_input(it) not in (task.inputs or ())}
     for need in task.needs:
         if need in taken or need not in graph.index:
             continue

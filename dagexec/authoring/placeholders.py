@@ -24,10 +24,22 @@ from dagexec.model.specs import (
     takes_locks,
 )
 from dagexec.model.suggest import did_you_mean
-from dagexec.model.templates import Filler, is_item, keys_in, param_of, texts_in
+from dagexec.model.templates import (
+    Filler,
+    implied_input,
+    is_item,
+    keys_in,
+    param_of,
+    task_of,
+    texts_in,
+)
 
 MOST_FAULTS = 200
 """No more are looked for, since the hint for each is a search."""
+
+_NOT_FILLED_IN = (
+    "{{{key:.80}}} is filled only into a command's or a function's own 'env', 'cwd' and 'args'"
+)
 
 _Place = tuple[str, ...]
 
@@ -136,9 +148,13 @@ def _own_faults(task: Task, settings: Settings, sees_item: bool) -> Iterator[Fau
     ]
     for place, text in texts:
         yield from _text_faults(place, text, settings.params, has_item)
+    texts += [*environment_texts(spec), (("approval",), spec.approval or "")]
+    for place, text in texts:
+        for key in keys_in(text) if "{tasks." in text else ():
+            if (source := task_of(key)) and implied_input(source) not in (task.inputs or ()):
+                yield Fault(_NOT_FILLED_IN.format(key=key), place)
     if isinstance(items, list):
-        texts += [*environment_texts(spec), *(((key,), name) for key, name in _names(spec))]
-        texts.append((("approval",), spec.approval or ""))
+        texts += (((key,), name) for key, name in _names(spec))
         places = {key: place for place, text in texts for key in keys_in(text)}
         for key, place in places.items():
             if key.startswith("item.") and (message := _lacking(key, items)):
@@ -184,6 +200,8 @@ def _text_faults(
     place: _Place, text: str, params: Mapping[str, Any], has_item: bool
 ) -> Iterator[Fault]:
     for key in dict.fromkeys(keys_in(text)):
+        if task_of(key):  # Whether it may be named depends on the task, not on its spec.
+            continue
         if message := _key_fault(key, params, has_item):
             yield Fault(f"{message} (to keep it as text, write \\{{{key:.80}}})", place)
         elif (
@@ -200,6 +218,8 @@ def _key_fault(key: str, params: Mapping[str, Any], has_item: bool) -> str | Non
         return None if has_item else f"{{{key:.80}}} needs 'for_each'"
     if param_of(key, params) is not None:
         return None
+    if task_of(key):
+        return _NOT_FILLED_IN.format(key=key)
     known = [f"params.{param}" for param in params] + ["item"] * has_item
     return f"{{{key:.80}}} is neither a declared param nor item{did_you_mean(key, known)}"
 

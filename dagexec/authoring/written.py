@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from dagexec.authoring.conditions import named_tasks
 from dagexec.authoring.conflicts import BODIES, PASSED_DOWN, cache_fault, conflicts, misplaced_keys
-from dagexec.authoring.fills import TemplateFinder, with_environment
-from dagexec.authoring.input_fields import FieldResolver
+from dagexec.authoring.fills import TemplateFinder, implied_inputs, with_environment
+from dagexec.authoring.input_fields import FieldResolver, is_compound
 from dagexec.authoring.kinds import is_function
 from dagexec.authoring.options import cache_key, copied_mappings, merge, task_options
+from dagexec.authoring.outputs import with_needed_outputs
 from dagexec.authoring.params import read_params
 from dagexec.authoring.products import literal_items
 from dagexec.authoring.schema import (
@@ -70,7 +71,7 @@ class WrittenWorkflow:
         self.included: dict[str, WrittenWorkflow] = {}
         """The sub-workflow of each task that has one, once it is read."""
         self.with_dots: list[int] = []
-        """The tasks that may have a source written as `task.field`."""
+        """The tasks that may have a source written as `task.field` or `a | b`."""
         self.most_specs = limits.DEFAULTS_BYTES // len(msgpack.encode(self.settings.defaults))
         self._templates = TemplateFinder()
         self._specs: dict[object, TaskSpec] = {}
@@ -139,10 +140,6 @@ class WrittenWorkflow:
             items = []
         task = Task(task_id, self.settings.defaults, named, inputs=body.get("inputs") or None)
         task.for_each = items if isinstance(items, str) else None
-        watched = named_tasks(options["only_if"]) if "only_if" in options else ()
-        if task.inputs or task.for_each is not None or watched:
-            task.needs = tuple(dict.fromkeys([*named, *task.value_sources(), *watched]))
-            body["named_needs"] = len(named) if 0 < len(named) < len(task.needs) else None
         key = "args"
         try:
             if args := body.get("args"):
@@ -157,6 +154,14 @@ class WrittenWorkflow:
                 task.for_each = literal_items(items, literal, self.settings.max_tasks)
         except ValueError as error:
             self.faults.append(Fault(str(error), (*path, key)))
+        may_fill = body.get("fills") or "env" in options or "cwd" in options
+        if may_fill and body.get("workflow") is None:
+            implied = implied_inputs(task, body.get("fills"), options)
+            task.inputs = {**(task.inputs or {}), **implied} or None
+        watched = named_tasks(options["only_if"]) if "only_if" in options else ()
+        if task.inputs or task.for_each is not None or watched:
+            task.needs = tuple(dict.fromkeys([*named, *task.value_sources(), *watched]))
+            body["named_needs"] = len(named) if 0 < len(named) < len(task.needs) else None
         task.spec = self._spec(body, options, task_id, as_json is not None)
         if (
             len(self.faults) == known_faults
@@ -167,7 +172,7 @@ class WrittenWorkflow:
 
         for key, message in conflicts(task, named, options):
             self.faults.append(Fault(message, (*path, key)))
-        if (task.inputs or items) and any("." in source for source in task.value_sources()):
+        if (task.inputs or items) and is_compound("".join(task.value_sources())):
             self.with_dots.append(len(self.tasks))
         self.tasks.append(task)
 
@@ -179,6 +184,8 @@ class WrittenWorkflow:
             resolver = FieldResolver(lambda name: name in ids or is_outside(name))
             for position in self.with_dots:
                 tasks[position] = resolver.resolved(tasks[position])
+        if any(task.spec.outputs for task in self._first_users):
+            return with_needed_outputs(tasks)
         return tasks
 
     def first_users(self) -> list[Task]:
@@ -309,7 +316,7 @@ def _plain_inputs(
             sources += listed
         else:
             return None
-    return (own, dict.fromkeys(sources)) if own and "." not in "".join(sources) else None
+    return (own, dict.fromkeys(sources)) if own and not is_compound("".join(sources)) else None
 
 
 def _with_body(

@@ -112,6 +112,8 @@ def _unknown_needs(
             hint = did_you_mean(need, index) if len(faults) < _HINTED_FAULTS else ""
             if key == "for_each" and ("params." in need or need.startswith("item.")):
                 hint = '; for a param or the item, write "{params.NAME}" or "{item.KEY}"'
+            if "|" in need:
+                hint = "; only in 'inputs' may | join tasks, and then all with the same field"
             if need in enclosing or need.partition(".")[0] in enclosing:
                 hint = (
                     " in this sub-workflow; pass it as a param, with 'inputs' on the workflow task"

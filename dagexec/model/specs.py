@@ -34,6 +34,9 @@ Locks: TypeAlias = Annotated[tuple[str, ...], Key("Names", "Paths to hold alone,
 SharedLocks: TypeAlias = Annotated[tuple[str, ...], Key("Names", "Paths to share with readers.")]
 Uses: TypeAlias = Annotated[dict[str, int], Key("Weights", "Pools to draw on, or {pool: weight}.")]
 
+EITHER = "\x1f"
+"""Joins the ids of an input that was written as `a | b`. No id holds it."""
+
 
 class Handle(str, Generic[T_co]):
     """A task's id that also tells a type checker the type of the task's value."""
@@ -44,6 +47,10 @@ class Handle(str, Generic[T_co]):
     def id(self) -> str:
         """The id as plain text."""
         return str(self)
+
+    def __or__(self, other: str) -> "Handle[T_co]":
+        """Return the input that takes the value of whichever of two tasks has one."""
+        return Handle(f"{self} | {other}")
 
 
 class Retry(Struct, frozen=True):
@@ -249,10 +256,14 @@ class Task(Struct, array_like=True, omit_defaults=True, gc=False):
         Key("Items", "A list, a task or {params.NAME} that is one, or a product of lists."),
     ] = None
 
-    def input_sources(self) -> list[str]:
-        """Return the tasks that `inputs` names."""
+    def input_choices(self) -> list[str]:
+        """Return the source of each value in `inputs`: a task, or several joined by `EITHER`."""
         sources = (self.inputs or {}).values()
         return [name for each in sources for name in ([each] if isinstance(each, str) else each)]
+
+    def input_sources(self) -> list[str]:
+        """Return the tasks that `inputs` names."""
+        return [name for choice in self.input_choices() for name in choice.split(EITHER)]
 
     def value_sources(self) -> list[str]:
         """Return the tasks that `inputs` and `for_each` name."""

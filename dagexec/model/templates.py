@@ -1,7 +1,7 @@
-"""Filling `{params.NAME}`, `{item}` and `{item.KEY}` into text, in one pass."""
+"""Filling `{params.NAME}`, `{item}` and `{tasks.ID.value}` into text, in one pass."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import PurePath
 from typing import Any
@@ -12,7 +12,7 @@ from dagexec.model import limits, trees
 from dagexec.model.refs import Held, Ref, as_text
 from dagexec.model.suggest import did_you_mean
 
-_KEY = r"item(?:\.[\w-]+)*|(?i:params?|parameters?)(?:\.[\w-]+)+"
+_KEY = r"(?:item|tasks\.[\w-]+\.value)(?:\.[\w-]+)*|(?i:params?|parameters?)(?:\.[\w-]+)+"
 PLACEHOLDER = re.compile(rf"(?<!\$)(?!(?<=\{{)\{{(?:{_KEY})\}}\}})(\\?)\{{({_KEY})\}}")
 """A placeholder or a misspelling of one, after a backslash if it is escaped.
 
@@ -47,6 +47,23 @@ def is_item(key: str) -> bool:
     return key.partition(".")[0] == "item"
 
 
+def task_of(key: str) -> str | None:
+    """Return the task whose value a placeholder names."""
+    return (
+        key.split(".")[1] if key.startswith("tasks.") and PLACEHOLDER.match(f"{{{key}}}") else None
+    )
+
+
+def implied_input(task: str) -> str:
+    """Return the name of the input that carries a value which a task takes as no argument."""
+    return f"{{tasks.{task}.value}}"
+
+
+def is_implied(name: str) -> bool:
+    """Return whether an input is only there to be filled in, or for the cache's key."""
+    return name.startswith("{tasks.")
+
+
 def param_of(key: str, params: Mapping[str, Any]) -> str | None:
     """Return the param that a placeholder names. What follows its name are keys within it."""
     root, _, name = key.partition(".")
@@ -58,8 +75,11 @@ def param_of(key: str, params: Mapping[str, Any]) -> str | None:
 class Filler:
     """Fills in one task's placeholders. Each method raises ValueError if one has no value."""
 
-    def __init__(self, params: Mapping[str, Any], item: Ref = None) -> None:
-        self._params, self._item = params, item
+    def __init__(
+        self, params: Mapping[str, Any], item: Ref = None, load: Callable[[str], Ref] | None = None
+    ) -> None:
+        """`load` gives a task's value."""
+        self._params, self._item, self._load = params, item, load
         self._room = limits.VALUE_BYTES
 
     def text(self, template: str) -> str:
@@ -97,6 +117,8 @@ class Filler:
         """Return the value that a placeholder names."""
         if is_item(key):
             path, value = "item", self._item
+        elif self._load and (task := task_of(key)):
+            path, value = f"tasks.{task}.value", self._load(task)
         elif (name := param_of(key, self._params)) is not None:
             path, value = f"params.{name}", Held(self._params[name])
         else:
@@ -114,9 +136,12 @@ class Filler:
         if isinstance(value, Held) and isinstance(value.value, str):
             return value
         if _NO_TEXT in (data := as_json(value)):
+            how = (
+                "as the function's item, or from $DAGEXEC_ITEM" if is_item(key) else "with 'inputs'"
+            )
             raise ValueError(
                 f"{{{key}}} is or holds a file, a table or an array, which cannot be filled in; "
-                "take it as the function's item, or from $DAGEXEC_ITEM"
+                f"take it {how}"
             )
         return data
 

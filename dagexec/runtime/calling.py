@@ -15,6 +15,7 @@ from dagexec.errors import Fail
 from dagexec.model.params import as_object
 from dagexec.model.refs import Ref
 from dagexec.model.specs import Function, Task
+from dagexec.model.templates import is_implied
 from dagexec.runtime import providers, values
 from dagexec.runtime.arguments import read_argument, read_binding, read_input, read_param
 from dagexec.runtime.celery_tasks import call_in_request
@@ -135,6 +136,8 @@ def _bind(
                 annotation = annotations.get(name, Any)
                 arguments[name] = read_argument(ref, annotation, host, as_typed=spec.as_typed)
         for name, ref in assignment.inputs.items() if assignment.inputs else ():
+            if is_implied(name):
+                continue
             source = assignment.sources.get(name) if assignment.sources else None
             selected = fields_to_select(assignment, name) if spec.fields else None
             arguments[name] = read_input(ref, annotations.get(name, Any), host, source, selected)

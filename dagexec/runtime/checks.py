@@ -13,6 +13,7 @@ from dagexec.model.nesting import KeyPath, Level, first_users, levels
 from dagexec.model.refs import Held
 from dagexec.model.specs import Handle, Task
 from dagexec.model.suggest import did_you_mean
+from dagexec.model.templates import is_implied
 from dagexec.runtime import providers, values
 from dagexec.runtime.celery_tasks import ignored_features
 from dagexec.runtime.data import codecs, travel
@@ -132,7 +133,7 @@ class _Checker:
         path = ("tasks", task.id)
         params, annotations = self._graph.settings.params, signature.parameters
         given = {name: ("args", name) for name in task.args or ()}
-        given |= {name: ("inputs", name) for name in task.inputs or ()}
+        given |= {name: ("inputs", name) for name in task.inputs or () if not is_implied(name)}
         places: dict[str, tuple[str, ...]] = {**given}
         item, fills = task.spec.item_name, task.spec.fills
         is_optional = fills and fills.item and not task.spec.item_as

@@ -11,6 +11,7 @@ import msgspec
 from dagexec.model import fields, trees
 from dagexec.model.names import fill
 from dagexec.model.refs import Ref, as_text
+from dagexec.model.templates import is_implied
 from dagexec.runtime import values
 from dagexec.runtime.data import reading
 from dagexec.runtime.data.file import File
@@ -43,6 +44,8 @@ def given(assignment: Assignment, host: Host) -> dict[str, bytes]:
     found, fetch = {}, host.queries.values
     args = filled_args(assignment, host.run_context.settings, fetch)
     for name, ref in (args | (assignment.inputs or {})).items():
+        if is_implied(name):
+            continue
         with blaming(f"input {name!r}"):
             if selected := fields_to_select(assignment, name):
                 ref = fields.select(ref, selected, fetch)

@@ -1,4 +1,4 @@
-"""Filling params and the item into an attempt's `env`, `cwd` and `args`.
+"""Filling params, the item and tasks' values into an attempt's `env`, `cwd` and `args`.
 
 This is done where the attempt runs, so that a fan-out's items still share one spec on their way.
 """
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dagexec.errors import DagexecError
 from dagexec.model.refs import Fetch, Ref
 from dagexec.model.specs import Settings
-from dagexec.model.templates import Filler
+from dagexec.model.templates import Filler, implied_input
 from dagexec.runtime import values
 from dagexec.runtime.problems import Problem, blaming
 from dagexec.runtime.scope import item_of, params_to_fill
@@ -57,4 +57,8 @@ def filled_args(assignment: Assignment, settings: Settings, fetch: Fetch) -> dic
 
 def _filler(assignment: Assignment, settings: Settings, fetch: Fetch) -> Filler:
     fills, params = assignment.spec.fills, params_to_fill(assignment, settings, fetch)
-    return Filler(params, item_of(assignment, fetch) if fills and fills.item else None)
+
+    def load(task: str) -> Ref:
+        return values.load((assignment.inputs or {})[implied_input(task)], fetch)
+
+    return Filler(params, item_of(assignment, fetch) if fills and fills.item else None, load)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import filterfalse
 from time import time
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ import msgspec
 from dagexec.model.events import Outcome
 from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Task
+from dagexec.model.templates import is_implied
 from dagexec.runtime import providers, trace_context, values
 from dagexec.runtime.calling import call
 from dagexec.runtime.endings import end_with
@@ -93,7 +95,8 @@ def refuse_if_mismatched(assignment: Assignment, host: Host, signature: Signatur
 
 def _mismatch(assignment: Assignment, host: Host, signature: Signature) -> str | None:
     """Say how the arguments fail to fit the function, as when it has gained or lost a parameter."""
-    given, known = {*(assignment.args or ()), *(assignment.inputs or ())}, signature.parameters
+    inputs = filterfalse(is_implied, assignment.inputs or ())
+    given, known = {*(assignment.args or ()), *inputs}, signature.parameters
     if assignment.is_item and assignment.spec.fills and assignment.spec.fills.item:
         given -= {assignment.spec.item_name} - known.keys()
     if not signature.takes_any_name and (unknown := given - known.keys()):

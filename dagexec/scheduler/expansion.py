@@ -6,7 +6,7 @@ from contextlib import suppress
 from dagexec.model.fields import select
 from dagexec.model.graph import Graph, link
 from dagexec.model.refs import Ref, split
-from dagexec.model.specs import SubWorkflow, Task, all_specs
+from dagexec.model.specs import EITHER, SubWorkflow, Task, all_specs
 from dagexec.scheduler.ancestry import is_ancestor, lineage
 from dagexec.scheduler.nodes import Expansion, Node
 from dagexec.scheduler.rollbacks import spare_untouched
@@ -138,6 +138,21 @@ def inherit_from_pair(pair: Node, item: Node) -> None:
         inherit_skip(pair, item)
     elif pair.phase != "succeeded":
         item.blocked_by = pair.task.id if pair.phase == "failed" else pair.blocked_by
+
+
+def has_alternative(state: RunState, parent: Node, child: Node) -> bool:
+    """Whether a task takes a prerequisite's value only as `a | b`, and not all are left out."""
+    if child.skipped_by or child.task.spec.when != "success":  # The answer would change nothing.
+        return False
+    written = child.task.input_choices()
+    if EITHER not in "".join(written):
+        return False
+    choices = [
+        choice
+        for choice in written
+        if any(state.source(child, it) is parent for it in choice.split(EITHER))
+    ]
+    return bool(choices) and all(state.source(child, it).skip_reason is None for it in choices)
 
 
 def inherit_skip(parent: Node, child: Node) -> None:

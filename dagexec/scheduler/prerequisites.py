@@ -87,7 +87,9 @@ class Prerequisites:
         child.blocked_by = child.blocked_by or (parent.task.id if blocks else parent.blocked_by)
         if parent.upstream_failed or rules.is_failure_for_cleanups(self._state, parent):
             child.upstream_failed = True
-        if parent.skip_reason is not None:
+        if parent.skip_reason is not None and not expansion.has_alternative(
+            self._state, parent, child
+        ):
             expansion.inherit_skip(parent, child)
         self._state.changed.add(child.index)
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 from dagexec.model.events import Reopened
 from dagexec.scheduler.ancestry import is_ancestor, lineage
-from dagexec.scheduler.expansion import inherit_skip, paired_items
+from dagexec.scheduler.expansion import has_alternative, inherit_skip, paired_items
 from dagexec.scheduler.nodes import AttemptHistory, Node
 from dagexec.scheduler.phases import FINAL
 from dagexec.scheduler.rollbacks import watched_by
@@ -229,7 +229,7 @@ def _reset_counters(state: RunState, node: Node) -> None:
     """Reset what a task inherited. Nothing that a retry keeps had failed."""
     node.blocked_by, node.skipped_by, node.upstream_failed = None, None, False
     for parent in map(state.nodes.__getitem__, node.parents):
-        if parent.skip_reason is not None:
+        if parent.skip_reason is not None and not has_alternative(state, parent, node):
             inherit_skip(parent, node)
     node.waiting = sum(not state.nodes[index].settled for index in node.parents)
     node.waiting += node.member_of is not None

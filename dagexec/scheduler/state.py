@@ -13,7 +13,7 @@ from dagexec.model.conditions import parse
 from dagexec.model.graph import Graph, arrange, link
 from dagexec.model.planning import remaining_paths, tasks_by_wave
 from dagexec.model.refs import Fetch, Ref
-from dagexec.model.specs import Settings, SubWorkflow, is_cleanup
+from dagexec.model.specs import EITHER, Settings, SubWorkflow, is_cleanup
 from dagexec.model.suggest import did_you_mean
 from dagexec.scheduler.checkpoint import Checkpoint, RunEnding
 from dagexec.scheduler.nodes import Expansion, Node
@@ -141,7 +141,16 @@ class RunState(Checkpoint):
         return node
 
     def source(self, node: Node, name: str) -> Node:
-        """Return the task that a name means in a task's `inputs`, `for_each` and so on."""
+        """Return the task that a name means in a task's `inputs`, `for_each` and so on.
+
+        Of alternatives, it is the first that has a value or may yet have one.
+        """
+        if EITHER in name:
+            options = [self.source(node, it) for it in name.split(EITHER)]
+            return min(
+                options,
+                key=lambda it: (it.settled and it.phase != "succeeded", it.skip_reason is not None),
+            )
         if node.member_of is not None:
             return self.named(name, node.member_of)
         return self.node(name) if (index := self.ids.get(name)) is None else self.nodes[index]

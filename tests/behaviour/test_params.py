@@ -40,6 +40,19 @@ def test_a_task_that_changes_a_param_changes_nobody_elses(stage):
 
 
 @in_one_mode
+def test_a_tasks_value_is_filled_into_env_and_args(stage):
+    flow = stage.flow()
+    flow.add("facts", tasks.keep, args={"value": {"host": "a", "ports": [80]}})
+    flow.add("next", run="echo $A", env={"A": "{tasks.facts.value.host}+"}, value="stdout")
+    flow.add("each", tasks.surroundings, for_each=[1, 2], env={"HOST": "{tasks.next.value}{item}"})
+    flow.add("typed", tasks.keep, args={"value": "{tasks.facts.value.ports}"})
+    flow.add("wrong", run="true", env={"A": "{tasks.facts.value.hots}"})
+    result = stage.run(flow)
+    assert [host for host, *_ in result["each"].value] == ["a+1", "a+2"]
+    assert result["typed"].value == [80]
+    assert "tasks.facts.value has no 'hots'; did you mean 'host'" in result["wrong"].error.message
+
+
 def test_params_and_items_are_filled_into_env_cwd_args_and_names(stage):
     for name in ("a", "b"):
         (stage.folder / name).mkdir()

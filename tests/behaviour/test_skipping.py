@@ -27,6 +27,39 @@ def test_a_skip_spreads_to_dependants_and_is_no_failure(stage):
     assert stage.trace.calls == ["skip"]
 
 
+def test_an_input_takes_whichever_branch_ran(stage):
+    flow = stage.flow()
+    off, also_off = (flow.add(it, tasks.step, only_if="false") for it in ("off", "also-off"))
+    ran = flow.add("ran", tasks.give, args={"value": {"rows": 1}})
+    flow.add("later", tasks.give, args={"value": 2}, needs=[ran])
+    flow.add("broken", run="false")
+    for source in (off | ran, "ran.rows|off.rows", "later | ran", off | also_off, "ran | broken"):
+        flow.add(f"take {source}", tasks.give, inputs={"value": source})
+    inner = {"tasks": {"a": {"run": "true", "only_if": "false"}, "b": tasks.step}}
+    inner["tasks"]["c"] = {"call": tasks.give, "inputs": {"value": "a | b"}}
+    flow.add("inner", workflow=inner)
+    result = stage.run(flow)
+    assert [(it.status, it.value) for name, it in result.items() if name.startswith("take")] == [
+        ("succeeded", {"rows": 1}),
+        ("succeeded", 1),
+        ("succeeded", 2),
+        ("skipped", None),
+        ("skipped", None),
+    ]
+    assert result["inner/c"].value == "inner/b"
+
+
+@on("local")
+def test_a_retry_takes_the_branch_that_ran(stage):
+    flow = stage.flow()
+    flow.add("off", tasks.step, only_if="false")
+    flow.add("on", run="test -e fixed && echo yes", cwd=stage.folder, value="stdout")
+    flow.add("take", tasks.give, inputs={"value": "off | on"})
+    run = stage.client.get(stage.run(flow).id)
+    (stage.folder / "fixed").touch()
+    assert run.retry().wait()["take"].value == "yes"
+
+
 @in_one_mode
 def test_every_kind_of_function_can_skip_itself(stage):
     flow = stage.flow()

@@ -175,6 +175,19 @@ def test_a_commands_outputs_come_back_and_each_counts_by_itself(place):
     assert (ran(run("old")), (place.folder / "docs").read_text()) == (set(), "old\n")
 
 
+@on("local")
+def test_a_task_depends_on_the_outputs_of_its_needs_and_on_values_filled_in(place):
+    def run(text):
+        flow = place.flow(defaults={"cwd": place.folder, "cache": {"files": []}})
+        flow.add("build", run=f"echo {text} > app", outputs={"app": "app"})
+        flow.add("test", run="cat app", needs="build", value="stdout")
+        flow.add("tell", run="printenv A", env={"A": "{tasks.test.value}"}, value="stdout")
+        return place.run(flow)["tell"]
+
+    found = [(it.value, it.cached) for it in map(run, "abb")]
+    assert found == [("a", False), ("b", False), ("b", True)]
+
+
 @pytest.mark.parametrize("storage", ["storage", ""])
 def test_a_hit_puts_back_what_differs_and_nothing_outside_its_folder(fleet, tmp_path, storage):
     (work := tmp_path / "work").mkdir()

@@ -76,6 +76,9 @@ def test_what_is_filled_in_is_bounded():
         ("only_if: params.n > 1", "compares params.n, which is text, with int"),
         ("only_if: params.env ==", "only_if: is not a CEL expression"),
         ("only_if: tasks.a.value", "cycle"),
+        ('env: {A: "{tasks.b.value}"}', "there is no task 'b'"),
+        ('locks: "{tasks.a.value}"', "is filled only into a command's or a function's own"),
+        ("inputs: {x: a.x | a.y}", "all with the same field"),
         ("if: x", "write 'only_if'"),
         ("strategy: {matrix: {os: [a]}}", "write 'for_each'"),
         ("withItems: [a]", "write 'for_each'"),
@@ -97,6 +100,8 @@ def test_a_mistake_is_a_fault_that_says_what_to_write(keys, message):
     [
         ("a: {run: x, env: {A: $HOME/bin}}", "$HOME is not expanded here; set it in the command"),
         ("a: {run: x, cwd: $HOME/app}", "write ~"),
+        ('a: {run: x, env: {A: "${{ needs.b.outputs.v }}"}}', "write {tasks.b.value.v}"),
+        ('a: {run: "echo {tasks.b.value}"}', 'set env: {NAME: "{tasks.b.value}"}'),
         ('a: {run: x, env: {A: "${{ inputs.env }}"}}', "write {params.env}"),
         ('a: {run: x, args: {a: "{{item}}"}}', "write {item}"),
         ("a: {run: 'echo ${{ matrix.os }}'}", 'set env: {NAME: "{item.os}"}'),
@@ -171,3 +176,17 @@ def test_a_run_with_no_broker_says_once_that_queues_are_ignored(caplog):
     assert flow.run().ok
     assert flow.run().ok
     assert caplog.text.count("'queue' is ignored") == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'defaults: {env: {A: "{tasks.a.value}"}}\ntasks: {a: {run: x}}',
+        'tasks: {a: {run: x}, b: {approval: "{tasks.a.value}?"}}',
+        'tasks: {a: {run: x}, b: {for_each: "{tasks.a.value}", run: x}}',
+        'tasks: {a: {run: x}, b: {env: {A: "{tasks.a.value}"}, workflow: {tasks: {c: {run: x}}}}}',
+        'tasks: {a: {run: x}, b: {args: {x: "{tasks.a.value}"}, workflow: {tasks: {c: {run: x}}}}}',
+    ],
+)
+def test_a_tasks_value_is_refused_where_it_would_not_be_filled_in(text):
+    assert "{tasks.a.value} is filled only into" in fault_of(text)
