@@ -35,7 +35,8 @@ def test_the_script_gives_each_lane_the_share_that_the_sizer_does(redis_store):
     for case in product([1, 7, 100], [1, 3, 8], [1, 4, 16, 512]):
         (ready, slots, most), run = case, "x".join(map(str, case))
         sizer = BatchSizer()
-        sizer.most, sizer.quick_kinds = most, {offer(redis_store, run, ready, slots)}
+        sizer.most, sizer.least = most, most // 4
+        sizer.quick_kinds = {offer(redis_store, run, ready, slots)}
         lanes = [
             LaneClient(redis_store, run, "default", 1.0, f"{run}.{number}", WORKER, 60)
             for number in range(slots)

@@ -204,7 +204,7 @@ class World(ABC):
     def sizer(self) -> BatchSizer:
         sizer = BatchSizer()
         if most := sometimes(self.random, 0.5, 2, 12):
-            sizer.most, sizer.quick_kinds = most, self._quick_kinds
+            sizer.most, sizer.least, sizer.quick_kinds = most, most // 4, self._quick_kinds
         return sizer
 
     def hold(self, lane: str, assignments: list[Assignment]) -> None:

@@ -9,7 +9,7 @@ from dagexec.backends.process import wire
 from dagexec.backends.process.capture import Capture, close_log
 from dagexec.backends.process.questions import answer
 from dagexec.backends.process.runner_handle import RunnerHandle
-from dagexec.engine.batching import batch_seconds
+from dagexec.engine.batching import RECALL_SECONDS
 from dagexec.engine.source import TaskSource
 from dagexec.engine.stopping import StopTimer
 from dagexec.model.events import CacheEntry, Outcome, TaskError
@@ -46,7 +46,6 @@ class BatchSupervisor:
         self._assignments = assignments
         """Those not recalled."""
         self._is_batch = len(assignments) > 1
-        self._recall_after = 3 * batch_seconds(assignments) if self._is_batch else 0.0
         self._report = Report()
         self._ended = 0
         """How many outcomes have been read."""
@@ -70,7 +69,7 @@ class BatchSupervisor:
         elif runner.pid:  # Most attempts end before there is anything to supervise.
             self._send(run_context)
             if self._is_batch:
-                self._is_dead = runner.wait(self._recall_after / 2, "messages")
+                self._is_dead = runner.wait(RECALL_SECONDS / 2, "messages")
             else:
                 timeout = self._assignments[0].spec.timeout or _LOOK_SECONDS
                 self._is_dead = runner.wait(min(timeout, _LOOK_SECONDS), "output")
@@ -126,11 +125,11 @@ class BatchSupervisor:
         """Do what is due, and return how long until something else may be."""
         now = time.monotonic()
         if self._ended + 1 < len(self._assignments) and self._is_sent:
-            if now < self._since + self._recall_after:
-                return self._since + self._recall_after - now
+            if now < self._since + RECALL_SECONDS:
+                return self._since + RECALL_SECONDS - now
             self._recall()
             self._read()  # Leaves only the running assignment without an outcome.
-            self._since = now - self._recall_after
+            self._since = now - RECALL_SECONDS
             if self._is_done:
                 return 0.0
         if self._ended == len(self._assignments):
