@@ -9,6 +9,7 @@ import sys
 from textwrap import dedent
 
 from dagexec.testing.waiting import wait_until
+from tests.launcher import dagexec_command
 
 RELEASE = """
     tasks:
@@ -60,14 +61,17 @@ class User:
 
     def start(self, line, env=None, **streams):
         """Start a command in a process group of its own, as a shell would."""
+        command = [sys.executable, "-P", "-m", "dagexec", *shlex.split(line)]
+        return self._start(command, env, preexec_fn=_heed_signals, **streams)
+
+    def _start(self, command, env, **streams):
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dagexec", *shlex.split(line)],
+            command,
             cwd=self.folder,
             env=self._env | (env or {}),
             encoding="utf-8",
             errors="surrogateescape",
             start_new_session=True,
-            preexec_fn=_heed_signals,
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
             | streams,
         )
@@ -82,7 +86,10 @@ class User:
         return subprocess.CompletedProcess(process.args, status, out, err)
 
     def run(self, line, status=0, env=None, **streams):
-        return self.finish(self.start(line, env, **streams), status)
+        if streams:
+            return self.finish(self.start(line, env, **streams), status)
+        command = dagexec_command(*shlex.split(line), env=self._env | (env or {}))
+        return self.finish(self._start(command, env), status)
 
     def json(self, line, status=0, env=None):
         return json.loads(self.run(f"{line} --json", status, env).stdout)

@@ -2,18 +2,15 @@
 
 import os
 import re
-import subprocess
 import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 
 from dagexec.testing.fleet import LocalFleet
-from tests.docs import launcher
+from tests import launcher
 from tests.docs.checks import check_shell
 from tests.docs.pages import PAGES, blocks_in, name_of, prose_in
 from tests.docs.reader import Reader
@@ -22,14 +19,8 @@ from tests.docs.reader import Reader
 @pytest.fixture(scope="module")
 def path():
     """A `PATH` that has this Python, and `dagexec` by way of the launcher."""
-    with TemporaryDirectory() as folder:  # A socket's path must be short.
-        address, program = f"{folder}/socket", Path(folder, "dagexec")
-        program.write_text(launcher.CLIENT.format(python=sys.executable, address=address))
-        program.chmod(0o755)
-        command = [sys.executable, "-P", launcher.__file__, address]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-            assert process.stdout.readline() == b"ready\n"
-            yield os.pathsep.join([folder, os.path.dirname(sys.executable), os.environ["PATH"]])
+    folders = map(os.path.dirname, [launcher.client(), sys.executable])
+    return os.pathsep.join([*folders, os.environ["PATH"]])
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from dagexec.testing.redis_server import RedisServer
 from dagexec.testing.waiting import wait_until
 from tests.conftest import ROOT
 from tests.isolation import tasks
+from tests.launcher import dagexec_command
 
 LEASE = 2
 PATIENCE = 40
@@ -62,7 +62,7 @@ class Machine:
     def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """Run `dagexec`, with both of its streams in `stdout`."""
         return subprocess.run(
-            [sys.executable, "-m", "dagexec", *arguments],
+            dagexec_command(*arguments),
             env=os.environ | self.env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -4,16 +4,16 @@ import json
 import os
 import re
 import subprocess
-import sys
 from contextlib import suppress
 
 from dagexec import Retry, Workflow
 from dagexec.testing.waiting import wait_until
+from tests.launcher import dagexec_command
 from tests.locks.conftest import only_on
 
 
 def dagexec(*arguments, env=None) -> str:
-    command = [sys.executable, "-m", "dagexec", *arguments]
+    command = dagexec_command(*arguments)
     env = {**os.environ, "COLUMNS": "200", **(env or {})}
     return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
 

@@ -1,8 +1,9 @@
 import os
 import subprocess
-import sys
 
 import pytest
+
+from tests.launcher import dagexec_command
 
 
 @pytest.fixture
@@ -11,7 +12,7 @@ def dagexec(tmp_path):
 
     def run(*arguments, **env):
         return subprocess.run(
-            [sys.executable, "-m", "dagexec", *arguments],
+            dagexec_command(*arguments, env={**os.environ, **env}),
             cwd=tmp_path,
             env={**os.environ, **env},
             capture_output=True,

@@ -3,13 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 from textwrap import dedent
 
 import pytest
 
 from dagexec import Client, Workflow
 from dagexec.testing.fleet import LocalFleet
+from tests.launcher import dagexec_command
 
 
 class Project:
@@ -67,7 +67,7 @@ class Project:
 
     def dagexec(self, *arguments):
         env = os.environ | (self.fleet.env if self.fleet else {})
-        command = [sys.executable, "-m", "dagexec", *arguments]
+        command = dagexec_command(*arguments, env=env)
         return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
 
 

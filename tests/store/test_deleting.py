@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +15,7 @@ from dagexec.scheduler.locks import LockRequest
 from dagexec.service.run_handle import Run
 from dagexec.service.runs import RunService
 from dagexec.testing.waiting import wait_until
+from tests.launcher import dagexec_command
 from tests.store.writers import assignment, success
 
 RUN = "abcdef"
@@ -115,7 +115,7 @@ def test_a_deleted_runs_key_can_be_used_again(store, writer):
 @pytest.mark.parametrize("place", ["local", "fleet"])
 def test_the_command_kills_a_live_runs_tasks_before_their_locks_pass_on(place, request, tmp_path):
     def dagexec(*arguments):
-        command = [sys.executable, "-m", "dagexec", *arguments]
+        command = dagexec_command(*arguments)
         return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
 
     env, client, pid = dict(os.environ), Client(), tmp_path / "pid"

@@ -1,10 +1,13 @@
 """Starts `dagexec` commands as forks of one process that has imported dagexec already.
 
-The manual has hundreds of commands, and importing would take most of their time. `CLIENT` is the
-program that a shell finds as `dagexec`. It hands over its arguments, environment, folder and
-streams, and exits as the command does. If it is killed, the command is stopped.
+The tests have a thousand short commands, and importing would take most of their time. `CLIENT` is
+the program that they start instead. It hands over its arguments, environment, folder and streams,
+and exits as the command does. If it is killed, the command is stopped.
+
+A test that is about a command's process, such as its signals or its limits, starts a real one.
 """
 
+import atexit
 import gc
 import marshal
 import os
@@ -12,9 +15,13 @@ import pkgutil
 import select
 import signal
 import socket
+import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 CLIENT = """#!{python} -IS
 import _socket, marshal, posix, sys
@@ -30,6 +37,37 @@ sys.exit(link.recv(1)[0])
 _ON_DEMAND = tuple(
     f"dagexec.{it}" for it in ("__main__", "engine.tracing.", "runtime.", "testing.")
 )
+_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ", "TMPDIR", "OTEL_")
+
+
+def _interpreter_variables(env):
+    named = (it for it in env if it.startswith(_READ_AT_START) and it != "PYTHONUNBUFFERED")
+    return {name: env[name] for name in named}
+
+
+_ENVIRONMENT = {"PATH": os.environ["PATH"], **_interpreter_variables(os.environ)}
+
+
+def dagexec_command(*arguments, env=os.environ):
+    """The words that run a command: in a fork, unless `env` calls for a new interpreter."""
+    if _interpreter_variables(env) != _interpreter_variables(_ENVIRONMENT):
+        return [sys.executable, "-P", "-m", "dagexec", *arguments]
+    return [client(), *arguments]
+
+
+@cache
+def client():
+    """Start a launcher that lasts as long as this process, and return the path of its `dagexec`."""
+    folder = TemporaryDirectory()  # Not one of pytest's: a socket's path must be short.
+    atexit.register(folder.cleanup)
+    address, program = f"{folder.name}/socket", Path(folder.name, "dagexec")
+    program.write_text(CLIENT.format(python=sys.executable, address=address))
+    program.chmod(0o755)
+    command, pipe = [sys.executable, "-P", __file__, address], subprocess.PIPE
+    process = subprocess.Popen(command, env=_ENVIRONMENT, cwd="/", stdin=pipe, stdout=pipe)
+    atexit.register(process.stdin.close)
+    assert process.stdout.readline() == b"ready\n"
+    return str(program)
 
 
 def import_ahead():
@@ -84,6 +122,10 @@ def serve(address):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
+    # The old objects remember what kind of file each was.
+    sys.stdin = sys.__stdin__ = os.fdopen(0, closefd=False)
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", buffering=1, closefd=False)
     sys.argv, environment, folder = marshal.loads(request)
     os.environb.clear()
     os.environb.update(environment)
