@@ -54,9 +54,13 @@ class MetricsBuffer:
 
     def flush(self, store: Store) -> None:
         """Add what has been counted to the store's totals."""
+        if amounts := self.take():
+            store.count(amounts)
+
+    def take(self) -> dict[str, float]:
+        """Return what has been counted, and start again."""
         amounts, self._amounts = self._amounts, defaultdict(float)
-        if amounts:
-            store.count(dict(amounts))  # A copy, since another thread may be adding to it.
+        return dict(amounts)  # A copy, since another thread may be adding to it.
 
 
 def tally_of_run(state: RunState) -> Tally:

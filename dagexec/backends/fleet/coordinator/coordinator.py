@@ -35,6 +35,7 @@ from dagexec.backends.fleet.redis.commits import (
     Loads,
     News,
 )
+from dagexec.backends.fleet.redis.link import Command
 from dagexec.backends.fleet.redis.locks import RedisLocks
 from dagexec.backends.fleet.redis.membership import CoordinatorInfo, Membership, MembershipClient
 from dagexec.backends.fleet.redis.store import RedisStore
@@ -205,7 +206,10 @@ class Coordinator:
         due = min([self._next_round, *self.postponed.values()])
         wait = 0.0 if self._has_orphans else min(patience, due - time.monotonic())
         pause = self._timers.pause_before_next(wait, self._fleet.now())
-        news = self._client.wait(pause, self._locks.questions() if self._locks else ())
+        of_locks = self._locks.questions() if self._locks else []
+        of_round = self._round_commands() if time.monotonic() >= self._next_round else []
+        news = self._client.wait(pause, of_locks + of_round)
+        membership = self._read_membership(news.replies[-1]) if of_round else None
         self._take_in(news)
         for run, finish in self._background.take_finished():
             self._held.guarded(run, finish)
@@ -218,12 +222,12 @@ class Coordinator:
             for run in again:
                 del self.postponed[run]
             self.adopt(again)
-        if self._locks and (after_grants := self._locks.grant(news.replies)):
+        if self._locks and (after_grants := self._locks.grant(news.replies[: len(of_locks)])):
             self._take_in(after_grants)
         for run, event in self._timers.due(news.now, is_quiet=not news.journals):
             self._client.post(run, event)
-        if time.monotonic() >= self._next_round:
-            self._make_rounds()
+        if membership:
+            self._make_rounds(membership)
 
     def _take_in(self, news: News) -> None:
         self._fleet.set_clock(news.now)
@@ -313,8 +317,12 @@ class Coordinator:
 
     # Duties that no event prompts
 
-    def _make_rounds(self) -> None:
-        membership = self._read_membership()
+    def _round_commands(self) -> list[Command]:
+        """Return what a round sends. It goes with a request for news, and so delays no step."""
+        store = self._store
+        return [*store.counting(self._metrics.take()), store.presence.ask_for_membership()]
+
+    def _make_rounds(self, membership: Membership) -> None:
         may_judge = self._heartbeat.may_judge_others
         if may_judge:
             self._fleet.remove_silent(membership)
@@ -339,7 +347,6 @@ class Coordinator:
                 self._timers.unloaded[run.id] = self.runs.pop(run.id).tick_at
         waiting = sum(bool(run.lanes.ready and run.lanes.loads) for run in self.runs.values())
         self._has_backlog = waiting > 4 * sum(self._fleet.slots.values())
-        self._metrics.flush(self._store)
 
     def _watch(self, run: FleetRun, asleep_on: set[str], now: float) -> None:
         run.observer.watch(run.state, now)
@@ -354,8 +361,8 @@ class Coordinator:
         ):
             self._warnings.once(f"run {run.id} is paused", f"run {run.id} is paused: {why}")
 
-    def _read_membership(self) -> Membership:
-        membership = self._fleet.read()
+    def _read_membership(self, reply: object = None) -> Membership:
+        membership = self._fleet.read(reply)
         self._next_round = time.monotonic() + max(_ROUND_SECONDS, len(self.runs) / 20_000)
         return membership
 

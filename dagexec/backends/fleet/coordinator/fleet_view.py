@@ -27,8 +27,8 @@ class FleetView:
     def set_clock(self, now: float) -> None:
         self._clock_offset = now - time.monotonic()
 
-    def read(self) -> Membership:
-        membership = self._client.membership()
+    def read(self, reply: object = None) -> Membership:
+        membership = self._client.membership(reply)
         slots = membership.open_slots()
         if slots != self.slots or slots.workers != self.slots.workers:
             self.slots = slots

@@ -3,11 +3,12 @@
 import time
 from collections import Counter
 from shlex import quote
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from dagexec.backends.fleet.redis.link import Link
+from dagexec.backends.fleet.redis.link import Command, Link
 from dagexec.errors import UsageError
 from dagexec.model import limits
 from dagexec.model.resources import SLOTS, Amounts, QueueSlots, SubQueue, times_fitting
@@ -183,8 +184,14 @@ class MembershipClient:
         """Leave its runs to be adopted. Unless it is leaving, only if its lease has ended."""
         self._link.run("disown", coordinator, int(is_leaving))
 
-    def membership(self) -> Membership:
-        now, workers, coordinators, silent, overdue, paused = self._link.run("membership")
+    def ask_for_membership(self) -> Command:
+        """Return the command whose reply `membership` can be given."""
+        return self._link.script("membership")
+
+    def membership(self, reply: Any = None) -> Membership:
+        if not isinstance(reply, list):
+            reply = self._link.call(*self.ask_for_membership())
+        now, workers, coordinators, silent, overdue, paused = reply
         pauses = [msgspec.msgpack.decode(each, type=QueuePause) for each in paused]
         return Membership(
             float(now),

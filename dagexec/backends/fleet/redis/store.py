@@ -217,8 +217,11 @@ class RedisStore(RedisRunData):
         return "SET", self._key("durations", name), codec.encode_durations(durations), "EX", seconds
 
     def count(self, amounts: Mapping[str, float]) -> None:
-        counters = self._key("counters")
-        self.link.send_each([("HINCRBYFLOAT", counters, *each) for each in amounts.items()])
+        self.link.send_each(self.counting(amounts))
+
+    def counting(self, amounts: Mapping[str, float]) -> list[Command]:
+        """Return the commands of `count`."""
+        return [("HINCRBYFLOAT", self._key("counters"), *each) for each in amounts.items()]
 
     def counters(self) -> dict[str, float]:
         totals = as_dict(self.link.call("HGETALL", self._key("counters")))

@@ -19,5 +19,6 @@ end
 request.state, request.fence = 'granted', math.max((last_fence or 0) + 1, clock[1] * 1e6 + clock[2])
 redis.call('HSET', key.lock_counters(), 'fence', string.format('%.0f', request.fence))
 set_status(id, request)
-post(run, cmsgpack.pack({'granted', tonumber(task), request.fence}), false)
+notify(run, me, false) -- The caller collects its news in the same request.
+append(run, cmsgpack.pack({'granted', tonumber(task), request.fence}))
 return request.fence
