@@ -13,10 +13,10 @@ from dagexec.errors import UsageError
 from dagexec.model.specs import Function
 from dagexec.records.codec import RunInfo
 from dagexec.service import execution
-from dagexec.service.asking import asker
 from dagexec.service.connection import connect
 from dagexec.service.incidents import wait_until_gone
 from dagexec.service.preparation import Choices
+from dagexec.service.prompts import asker
 from dagexec.service.results import RunResult
 from dagexec.service.run_handle import Run
 from dagexec.service.selecting import BulkResult, Selectors, Verb, act_on, runs_to, selection_of

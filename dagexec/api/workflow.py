@@ -19,8 +19,8 @@ from dagexec.model.events import TaskError
 from dagexec.model.specs import Function, Handle
 from dagexec.model.templates import sole_key
 from dagexec.service import execution
-from dagexec.service.asking import OnApproval, asker
 from dagexec.service.preparation import Choices, note_ignored_queues
+from dagexec.service.prompts import OnApproval, asker
 from dagexec.service.results import RunResult
 from dagexec.service.runs import RunService
 

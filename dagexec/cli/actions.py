@@ -57,7 +57,7 @@ def retry(
     A selection with no --status takes the runs that failed or timed out.
     """
     from dagexec.service.code import for_retry
-    from dagexec.service.retrying import RetryRequest
+    from dagexec.service.retries import RetryRequest
 
     reserve_stdout()
     chosen = selecting.selection(

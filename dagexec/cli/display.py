@@ -8,7 +8,7 @@ from typing import TextIO
 
 from dagexec.cli.progress import Lines
 from dagexec.engine.observer import Event, Hooks
-from dagexec.service.asking import Reply, ask_on_terminal, has_terminal
+from dagexec.service.prompts import Reply, ask_on_terminal, has_terminal
 from dagexec.service.protocol import Service
 
 

@@ -24,7 +24,7 @@ from dagexec.model.graph import Graph
 from dagexec.records.codec import RunInfo, new_run_id
 from dagexec.records.store import Store
 from dagexec.scheduler.state import initial_state
-from dagexec.service.asking import Ask, Reply, asking
+from dagexec.service.prompts import Ask, Reply, asking
 from dagexec.service.results import RunResult
 
 if TYPE_CHECKING:

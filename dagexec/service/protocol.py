@@ -26,10 +26,10 @@ from dagexec.records.selection import Page, Selection
 from dagexec.records.store import ReadableStore
 from dagexec.records.workflows import Started
 from dagexec.service.approvals import Answer
-from dagexec.service.asking import Ask, Reply, asking
 from dagexec.service.incidents import DrainingWorker, QueueState
+from dagexec.service.prompts import Ask, Reply, asking
 from dagexec.service.results import RunResult
-from dagexec.service.retrying import RetryPreview, RetryRequest
+from dagexec.service.retries import RetryPreview, RetryRequest
 from dagexec.service.run_handle import Run
 from dagexec.service.superseding import require_run_locks
 

@@ -18,7 +18,7 @@ from dagexec.scheduler.state import RunState, RunStatus
 from dagexec.service import execution
 from dagexec.service.output import Output, split_chunk
 from dagexec.service.results import RunResult
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from dagexec.service.waiting import wait_for
 
 if TYPE_CHECKING:

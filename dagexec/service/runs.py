@@ -31,7 +31,7 @@ from dagexec.service.approvals import Answer
 from dagexec.service.incidents import DrainingWorker, QueueState
 from dagexec.service.protocol import Service
 from dagexec.service.results import RunResult
-from dagexec.service.retrying import RetryPreview, RetryRequest
+from dagexec.service.retries import RetryPreview, RetryRequest
 
 if TYPE_CHECKING:
     from dagexec.backends.fleet.redis.store import RedisStore

@@ -3,7 +3,7 @@
 import pytest
 
 from dagexec.backends.fleet.backend import FleetBackend
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from dagexec.testing.drill.workloads import HELD, MODES, around
 from tests.faults.support import forgotten_writes
 

@@ -20,7 +20,7 @@ from dagexec.records.reader import StoredState
 from dagexec.records.writer import RunWriter
 from dagexec.scheduler.locks import LockRequest
 from dagexec.scheduler.state import initial_state
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from tests.scheduler.workflows import Result
 from tests.scheduler.world import SLOTS, World
 

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from dagexec.model.events import StopRequested
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from tests.scheduler import sizes
 from tests.scheduler.driver import task
 from tests.scheduler.fleet_world import FleetWorld

@@ -9,7 +9,7 @@ import pytest
 
 from dagexec import Client
 from dagexec.model.specs import Retry
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from tests.scheduler.driver import Driver, task
 from tests.scheduler.fleet_world import FleetWorld
 from tests.scheduler.local_world import LocalWorld

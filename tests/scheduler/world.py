@@ -28,7 +28,7 @@ from dagexec.scheduler.ancestry import is_ancestor
 from dagexec.scheduler.assignments import ALONE, LOCKED, Assignment
 from dagexec.scheduler.scheduler import Scheduler
 from dagexec.scheduler.state import RunState, initial_state
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from tests.scheduler import limits, sizes
 from tests.scheduler.control_flow import varied, with_control_flow
 from tests.scheduler.judge import Judge

@@ -16,7 +16,7 @@ from dagexec.records.graphs import encode_graph
 from dagexec.records.reader import RunReader
 from dagexec.server.uploads import received_graph
 from dagexec.service.preparation import Choices
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from dagexec.service.runs import RunService
 from dagexec.service.waiting import wait_for
 from tests.conftest import ROOT

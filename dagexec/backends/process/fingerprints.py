@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dagexec.backends.process import sources
+from dagexec.backends.process import source_files
 
 LENGTH = 12
 _IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w.,\t ]+))")
@@ -47,14 +47,16 @@ def is_installed(file: str) -> bool:
 
 
 def take(
-    names: Sequence[str], path: Sequence[str], pinned: Mapping[str, sources.Source] | None = None
+    names: Sequence[str],
+    path: Sequence[str],
+    pinned: Mapping[str, source_files.Source] | None = None,
 ) -> Fingerprint:
     """Fingerprint top-level modules as a path finds them. `pinned` files win over the disk."""
     found: dict[str, list[tuple[str, bytes]]] = {}
     waiting, seen = list(names), set(names)
     while waiting:
         name = waiting.pop()
-        for place in sources.places_of(name, path):
+        for place in source_files.places_of(name, path):
             if name in names or not is_installed(place):
                 for relative, file in _files(place, pinned or {}):
                     found.setdefault(name, []).append((relative, file.digest))
@@ -65,25 +67,25 @@ def take(
     return Fingerprint(digest if found else "", tuple(sorted(found)))
 
 
-def of_everything(pinned: Mapping[str, sources.Source]) -> str:
+def of_everything(pinned: Mapping[str, source_files.Source]) -> str:
     """Return a digest that is equal for workers that were started with the same source files."""
     files = sorted((os.path.basename(file), source.content) for file, source in pinned.items())
     digests = b"".join(sha256(os.fsencode(name) + content).digest() for name, content in files)
     return sha256(digests).hexdigest()[:LENGTH]
 
 
-def _files(place: str, pinned: Mapping[str, sources.Source]) -> Iterator[tuple[str, _File]]:
+def _files(place: str, pinned: Mapping[str, source_files.Source]) -> Iterator[tuple[str, _File]]:
     """Yield the source files of a module or a package, each with its path from there."""
     if own := [it for it in pinned if it == place or it.startswith(place + os.sep)]:
         yield from ((file[len(place) :], _scan(pinned[file].content)) for file in own)
         return
-    for file in islice(sources.files_at(place), sources.MOST_FILES):
+    for file in islice(source_files.files_at(place), source_files.MOST_FILES):
         with suppress(OSError):
             status = os.stat(file)
             yield file[len(place) :], _read(file, status.st_ctime_ns, status.st_size)
 
 
-@lru_cache(maxsize=sources.MOST_FILES)
+@lru_cache(maxsize=source_files.MOST_FILES)
 def _read(file: str, *_stamp: int) -> _File:
     return _scan(Path(file).read_bytes())
 

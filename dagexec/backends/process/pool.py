@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from dagexec.backends.machine import raise_open_file_limit
-from dagexec.backends.process import fingerprints, sources
+from dagexec.backends.process import fingerprints, source_files
 from dagexec.backends.process.launch import Launch
 from dagexec.backends.process.runner_cache import RunnerCache
 from dagexec.backends.process.slot import ProcessSlot
@@ -24,7 +24,7 @@ class RunnerPool:
         self.version_for = self._runners.version_for
         self.scratch_path = self._templates.scratch_path
         self._slots: list[ProcessSlot] = []
-        self._stamps: dict[str, sources.Stamp] = {}
+        self._stamps: dict[str, source_files.Stamp] = {}
 
     def start(self) -> list[str]:
         """Import the modules to preload, and return why any could not be."""
@@ -81,13 +81,13 @@ class RunnerPool:
     def _load(self, gives_up: Callable[[], bool]) -> list[str]:
         launch = self.launch
         self._stamps = stamps = self._find_sources()
-        files = sources.read(stamps, public_only=launch.accounts.as_submitter)
+        files = source_files.read(stamps, public_only=launch.accounts.as_submitter)
         version = CodeVersion(files, fingerprints.of_everything(files))
         problems = self._templates.preload(version, gives_up)
         if not problems:
             self._runners.version = version
         return list(map(Masker(launch.environment, launch.secrets).mask_text, problems))
 
-    def _find_sources(self) -> dict[str, sources.Stamp]:
+    def _find_sources(self) -> dict[str, source_files.Stamp]:
         launch = self.launch
-        return sources.stamps(launch.preload, launch.path) if launch.preload else {}
+        return source_files.stamps(launch.preload, launch.path) if launch.preload else {}

@@ -28,7 +28,7 @@ from dagexec.backends.process.interpreter_state import InterpreterState
 from dagexec.backends.process.leaks import LeakCheck
 from dagexec.backends.process.leftovers import Leftovers
 from dagexec.backends.process.process_state import ProcessState
-from dagexec.backends.process.questions import SupervisorQueries
+from dagexec.backends.process.queries import SupervisorQueries
 from dagexec.backends.process.streams import StreamWriter
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model.events import Outcome, Progress

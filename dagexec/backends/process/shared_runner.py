@@ -10,7 +10,7 @@ from time import time
 import msgspec
 
 from dagexec.backends.process import wire
-from dagexec.backends.process.questions import SupervisorQueries
+from dagexec.backends.process.queries import SupervisorQueries
 from dagexec.backends.process.streams import NOTE_MARK, Stream, StreamWriter, read_available
 from dagexec.model.events import Outcome, Progress
 from dagexec.runtime.attempt_group import AttemptGroup, current_attempt

@@ -9,7 +9,7 @@ from typing import Any
 
 from dagexec.backends.process import wire
 from dagexec.backends.process.capture import Capture, close_log
-from dagexec.backends.process.questions import answer
+from dagexec.backends.process.queries import answer
 from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.backends.process.streams import NOTE_MARK
 from dagexec.engine.shared_slot import SharedSupervisor

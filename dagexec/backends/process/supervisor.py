@@ -7,7 +7,7 @@ from functools import partial
 
 from dagexec.backends.process import wire
 from dagexec.backends.process.capture import Capture, close_log
-from dagexec.backends.process.questions import answer
+from dagexec.backends.process.queries import answer
 from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.engine.batching import RECALL_SECONDS
 from dagexec.engine.source import TaskSource

@@ -16,7 +16,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from dagexec.backends.process import processes, sources, streams, task_logging, wire
+from dagexec.backends.process import processes, source_files, streams, task_logging, wire
 from dagexec.backends.process.fork_server import ForkServer
 from dagexec.backends.process.import_watch import ImportWatch
 from dagexec.backends.process.launch import READ_BY_THE_INTERPRETER, interpreter_command
@@ -77,7 +77,7 @@ class _Template:
         own = [it for it in os.environ.get("PYTHONPATH", "").split(os.pathsep) if it]
         sys.path[:] = [*(it for it in own if it not in setup.path), *setup.path]
         note_imports_begin()
-        sources.pin(setup.sources)
+        source_files.pin(setup.sources)
         streams.install()
         task_logging.install(setup.log_level)
         watch_for_changes()

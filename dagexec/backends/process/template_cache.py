@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dagexec.backends.process import wire
 from dagexec.backends.process.handles import KeeperHandle, TemplateHandle
 from dagexec.backends.process.launch import READ_AT_START, Launch, Permits
-from dagexec.backends.process.sources import Source
+from dagexec.backends.process.source_files import Source
 from dagexec.backends.process.wire import Variables
 
 _KEPT_TEMPLATES = 8

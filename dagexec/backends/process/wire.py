@@ -21,7 +21,7 @@ import msgspec
 from msgspec import Struct
 
 from dagexec.backends.process.launch import Permits
-from dagexec.backends.process.sources import Source
+from dagexec.backends.process.source_files import Source
 from dagexec.model.events import Outcome, Progress
 from dagexec.runtime.host import RunContext
 from dagexec.scheduler.assignments import Assignment

@@ -12,7 +12,7 @@ from dagexec.server import rights, uploads
 from dagexec.server.operations.base import Operations
 from dagexec.server.rights import Right
 from dagexec.service.approvals import Answer
-from dagexec.service.retrying import RetryPreview, RetryRequest
+from dagexec.service.retries import RetryPreview, RetryRequest
 
 
 class RunOperations(Operations):

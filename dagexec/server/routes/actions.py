@@ -14,7 +14,7 @@ from dagexec.server.routes.dependencies import Caller, NamedRun, OnRuns, RunId, 
 from dagexec.server.routes.requests import FILE_BODY, taking, workflow_in
 from dagexec.service.preparation import Choices
 from dagexec.service.report import listing_report
-from dagexec.service.retrying import RetryPreview, RetryRequest
+from dagexec.service.retries import RetryPreview, RetryRequest
 from dagexec.service.superseding import require_run_locks
 
 router = APIRouter(prefix="/api/runs", tags=["runs"])

@@ -13,7 +13,7 @@ from dagexec.server.replies import Json
 from dagexec.server.routes import shapes
 from dagexec.server.routes.dependencies import Caller, OnRuns, Service
 from dagexec.server.routes.requests import taking
-from dagexec.service.retrying import RetryRequest
+from dagexec.service.retries import RetryRequest
 from dagexec.service.selecting import Verb, act_on, runs_to, selection_of
 
 router = APIRouter(prefix="/api/runs", tags=["runs"], dependencies=[taking()])

@@ -21,7 +21,7 @@ from dagexec.service.remote.connection import Connection
 from dagexec.service.remote.store import RemoteStore
 from dagexec.service.remote.workflows import RemoteWorkflows
 from dagexec.service.results import RunResult
-from dagexec.service.retrying import RetryPreview, RetryRequest
+from dagexec.service.retries import RetryPreview, RetryRequest
 from dagexec.service.waiting import wait_for
 
 if TYPE_CHECKING:
