@@ -16,7 +16,7 @@ PASSED_DOWN = (
 """The options that a `workflow` task hands to its tasks, and does not have itself."""
 
 _LOCKS = ("locks", "shared_locks", "uses")
-_NOT_FOR_WORKFLOWS = ("retry", "timeout", "poll", "cache", "outputs", "value", "per_slot")
+_NOT_FOR_WORKFLOWS = ("poll", "cache", "outputs", "value", "per_slot")
 _NOT_FOR_APPROVALS = (
     *(*PASSED_DOWN, *_LOCKS, "retry", "poll", "cache"),
     *("outputs", "value", "args", "inputs", "item_as", "per_slot"),
@@ -28,9 +28,7 @@ def misplaced_keys(keys: Mapping[str, Any]) -> dict[str, str]:
     found = {}
     if keys.get("workflow") is not None:
         for key in _NOT_FOR_WORKFLOWS:
-            where = (
-                "its tasks or its defaults" if key in ("retry", "timeout", "cache") else "its tasks"
-            )
+            where = "its tasks or its defaults" if key == "cache" else "its tasks"
             found[key] = f"is not for a task with 'workflow'; set it on {where}"
     elif keys.get("approval") is not None:
         found = dict.fromkeys(
@@ -55,6 +53,8 @@ def conflicts(
         yield "cache", message
     if message := _sharing_fault(spec):
         yield "per_slot", message
+    if spec.workflow and spec.retry and spec.retry.on:
+        yield "retry", "'on' is not for a task with 'workflow'; give its tasks a 'retry' with that"
     if GPU in spec.resources and DEVICES_VARIABLE in spec.env:
         yield "resources", f"gpu sets {DEVICES_VARIABLE}, so 'env' must not"
     for name in task.inputs or ():

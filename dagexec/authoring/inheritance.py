@@ -21,7 +21,7 @@ Places: TypeAlias = frozenset[KeyPath]
 
 _FOR_A_RUN = {
     "concurrency": "limit the items of its task with 'concurrency', or its tasks with a pool",
-    "timeout": "set it on its tasks or its defaults",
+    "timeout": "set it beside 'workflow', on the task that runs it",
 }
 _IGNORED_IN_A_FILE = (
     "mode",

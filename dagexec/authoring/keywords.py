@@ -50,6 +50,7 @@ class SingleTaskKeys(OptionKeys, total=False):
     approval: str | None
     workflow: str | PathLike[str] | Mapping[str, Any] | AnyWorkflow | None
     per_slot: int | None
+    delay: "Duration | None"
     needs: str | Iterable[str] | None
     args: Mapping[str, Any] | None
     inputs: Mapping[str, str | Sequence[str]] | None

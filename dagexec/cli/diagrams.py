@@ -87,6 +87,8 @@ def _phrases(controls: dict[str, Any]) -> Iterator[str]:
         yield f"only if {_brief(controls['only_if'], 100)}"
     if "serial" in controls:
         yield f"in batches of {controls['serial']:,}"
+    if "delay" in controls:
+        yield f"after a delay of {format_duration(controls['delay'])}"
     if poll := controls.get("poll"):
         limit = f" for up to {format_duration(poll.timeout)}" if poll.timeout else ""
         yield f"polls every {format_duration(poll.every)}{limit}"

@@ -91,6 +91,8 @@ def _print(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 def _wait_note(state: RunState, node: Node) -> str | None:
     if node.phase == "awaiting":
         return in_a_line(f"awaits approval: {question_of(state, node)}")
+    if node.phase == "delayed" and not (node.outcome or node.error):
+        return f"waits for its delay of {format_duration(node.task.spec.delay)}"
     is_polling = node.phase == "delayed" and node.outcome and node.outcome.ending == "later"
     return in_a_line(not_ready(node)) if is_polling else None
 

@@ -1,5 +1,6 @@
 """The stop policy: when a running attempt is told to stop, and when its grace is over."""
 
+import time
 from math import inf
 from typing import Literal, TypeAlias
 
@@ -7,13 +8,19 @@ from dagexec.model.durations import format_duration
 from dagexec.model.events import Outcome, TaskError
 from dagexec.scheduler.assignments import Assignment
 
-StopReason: TypeAlias = Literal["cancel", "timeout", "lease", "revoked"]
-"""Why an attempt must stop. `lease`: it cannot be renewed. `revoked`: it is over."""
+StopReason: TypeAlias = Literal["cancel", "timeout", "overdue", "lease", "revoked"]
+"""Why an attempt must stop. `overdue`: its sub-workflow has timed out. `lease`: its lease cannot be
+renewed. `revoked`: that lease is over."""
 
 
-def must_stop(assignment: Assignment, stop_level: int) -> bool:
-    """Whether a run's stop level applies to an attempt. See `RunState.stop_level`."""
-    return stop_level > assignment.cleanup
+def stop_by_run(
+    assignment: Assignment, stop_level: int, clock_offset: float = 0.0
+) -> StopReason | None:
+    """Return why its run wants an attempt stopped, if it does. See `RunState.stop_level`."""
+    if stop_level > assignment.cleanup:
+        return "cancel"
+    is_overdue = assignment.deadline and time.time() + clock_offset >= assignment.deadline
+    return "overdue" if is_overdue else None
 
 
 class StopTimer:
@@ -45,6 +52,9 @@ class StopTimer:
         elif self.reason == "timeout":
             message = f"timed out after {format_duration(assignment.spec.timeout or 0)}"
             outcome.error, outcome.ending = TaskError("timeout", message, traceback=trace), "done"
+        elif self.reason == "overdue":
+            error = TaskError("timeout", "its sub-workflow timed out", traceback=trace)
+            outcome.error, outcome.ending = error, "final"
         else:
             message = "its worker could not renew its lease"
             outcome.error, outcome.ending = TaskError("worker_lost", message), "lost"

@@ -233,6 +233,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     resources: Annotated[
         dict[str, int], Key("Resources", "What it needs of one worker: slots, memory, gpu...")
     ] = {}
+    delay: Annotated[float, Key("Seconds", "How long to wait first.", in_defaults=False)] = 0.0
 
     @property
     def item_name(self) -> str:

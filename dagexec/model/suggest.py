@@ -27,6 +27,7 @@ _FROM_OTHER_TOOLS = {
     "workflow": "dag include jobs steps sub_dag sub_workflow tasks template template_ref",
     "poll": "poke_interval repeat_policy sensor until wait_for wait_until",
     "approval": "approve manual suspend",
+    "delay": "countdown eta pause sleep start_after start_in wait",
     "serial": "batch batch_size",
     "schedule": "cron schedule_interval timetable",
     "on": "exit_codes retry_on true",
@@ -41,6 +42,7 @@ _FROM_OTHER_TOOLS = {
     "description": "desc doc help title",
 }
 _NOTES = {
+    "delay": ", on the task that is to start later",
     "retry": ", which counts the first attempt too",
     "attempts": ", which counts the first too",
     "timeout": ", with a duration such as 5m",

@@ -58,7 +58,7 @@ def prepare(
             call_in_request,
             function,
             f"{host.run_context.run}/{assignment.id}",
-            assignment.attempt - 1,
+            assignment.failures,
             assignment.spec.retry is None,
         )
     if "django.db" in sys.modules and not iscoroutinefunction(function):

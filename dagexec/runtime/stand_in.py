@@ -87,6 +87,8 @@ def assignment_of(task_id: str, attempt: int, fence: int | None, status: RunStat
         may_halt=False,
         outlook=status,
         no_cache=True,
+        failures=0,
+        deadline=None,
         per_slot=1,
         successors=None,
         kind=ALONE,

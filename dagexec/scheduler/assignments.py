@@ -17,6 +17,7 @@ from dagexec.scheduler.scopes import Binding, Scope, scope_within, sub_workflows
 from dagexec.scheduler.sharing import SharedKinds, per_slot_of
 from dagexec.scheduler.sources import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.state import RunState, RunStatus
+from dagexec.scheduler.sub_workflows import deadline_of
 
 ALONE = b"solo"
 LOCKED = b"lock"
@@ -57,6 +58,10 @@ class Assignment(Struct, array_like=True, gc=False):
     no_cache: bool
     outlook: RunStatus | None
     """For a cleanup, how the run ends if nothing more goes wrong."""
+    failures: int
+    """How many of its attempts have failed since the run was last retried."""
+    deadline: float | None
+    """When its sub-workflow times out, by the store's clock."""
     per_slot: int
     """How many attempts of its kind may be in its slot at once."""
     successors: "list[Successor] | None"
@@ -148,6 +153,8 @@ class AssignmentBuilder:
             may_halt,
             state.no_cache,
             state.outlook if node.cleanup else None,
+            node.history.failures if node.history else 0,
+            deadline_of(state, node) if state.has_deadlines else None,
             per_slot,
             None,
             kind,
@@ -158,7 +165,8 @@ class AssignmentBuilder:
         spec, owner = node.task.spec, None
         if spec.fills and spec.fills.environment and self._state.has_sub_workflows:
             owner = next((it.index for it in sub_workflows_around(self._state, node)), None)
-        return self._shared_kinds.kind_of(spec, per_slot, (fence is None, node.cleanup, owner))
+        surroundings = fence is None, node.cleanup, owner, deadline_of(self._state, node)
+        return self._shared_kinds.kind_of(spec, per_slot, surroundings)
 
     def forget(self) -> None:
         """Drop what is cached, since a retry of the run changes values."""

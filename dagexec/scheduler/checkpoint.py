@@ -78,3 +78,5 @@ class Checkpoint:
     """How many sub-workflows have lock requests, which `lock_requests` leaves out."""
     async_calls: tuple[str, ...] = ()
     """The first few functions that were seen to be async, while each had a slot to itself."""
+    has_deadlines: bool = False
+    """Whether any sub-workflow with a `timeout` has begun."""

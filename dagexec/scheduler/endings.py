@@ -1,4 +1,4 @@
-"""What follows an attempt that did not succeed, and the end of a wait for approval."""
+"""What follows an attempt that did not succeed, and the end of a wait or of a time limit."""
 
 from datetime import UTC, datetime
 
@@ -10,6 +10,7 @@ from dagexec.model.events import Answered, Outcome, TaskError
 from dagexec.scheduler.backoff import retry_delay
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.rules import is_halted
+from dagexec.scheduler.sub_workflows import timeout_around
 from dagexec.scheduler.transitions import Transitions
 
 MOST_RERUNS = 3
@@ -24,7 +25,7 @@ def after_attempt(moves: Transitions, node: Node, outcome: Outcome, seed: str) -
         moves.leave_out(node, outcome.note or "it raised Skip")
     elif (delay := _delay_before_next(moves, node, outcome, seed)) is None:
         moves.fail(node)
-    elif is_halted(moves.state, node):
+    elif is_halted(moves.state, node) or timeout_around(moves.state, node):
         moves.requeue(node)
     else:
         if outcome.error:
@@ -32,6 +33,30 @@ def after_attempt(moves: Transitions, node: Node, outcome: Outcome, seed: str) -
         if delay:
             moves.delay(node, moves.now + delay)
         else:
+            moves.requeue(node)
+
+
+def after_timer(moves: Transitions, node: Node) -> None:
+    """Go on with a task whose timer has gone off."""
+    if node.phase == "awaiting":
+        after_answer(moves, node, None)
+    elif node.phase == "throttled":
+        moves.offer(node)
+    elif node.phase == "expanded":
+        _time_out(moves, node)
+    else:
+        node.past.has_waited = True
+        moves.requeue(node)
+
+
+def _time_out(moves: Transitions, owner: Node) -> None:
+    """Have a sub-workflow's waiting tasks decided on again. Their slots stop the running ones."""
+    state, owner.past.is_overdue = moves.state, True
+    state.changed.add(owner.index)
+    for node in state.in_order([owner.index]):
+        if node.phase in ("offered", "throttled", "locking", "backlogged"):
+            moves.withdraw()
+        elif node.phase in ("delayed", "awaiting") and timeout_around(state, node):
             moves.requeue(node)
 
 

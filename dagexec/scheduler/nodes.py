@@ -87,7 +87,7 @@ class AttemptHistory(Struct, array_like=True, gc=False):
     failures: int = 0
     losses: int = 0
     retry_at: float = 0.0
-    """When its delay ends, its wait for approval times out, or its turn at a rate comes."""
+    """When its delay ends, its approval or sub-workflow times out, or its turn at a rate comes."""
     runs_alone: bool = False
     """It was in a batch that was lost, so it must run alone to be blamed or cleared."""
     is_barred: bool = False
@@ -99,6 +99,10 @@ class AttemptHistory(Struct, array_like=True, gc=False):
     answer: Answered | None = None
     per_slot: int | None = None
     """It was lost in a shared slot, and may now share one with only so many."""
+    has_waited: bool = False
+    """Its `delay` has passed."""
+    is_overdue: bool = False
+    """It is a sub-workflow whose `timeout` has passed."""
 
     @property
     def was_tried(self) -> bool:
@@ -187,7 +191,7 @@ class Node(TaskDefinition, gc=False):
 
     @property
     def due_at(self) -> float:
-        """When its timer goes off, if it is delayed, throttled or awaiting; 0 if it has none."""
+        """When its timer goes off, if it is in a phase that has one; 0 if it never had one."""
         return self.history.retry_at if self.history else 0.0
 
     @property

@@ -10,7 +10,7 @@ Phase: TypeAlias = Literal[
     "locking",  # in line for its locks and pools
     "offered",  # to slots
     "running",
-    "delayed",  # until its retry, or its next poll, is due
+    "delayed",  # until its `delay` has passed, or its retry or next poll is due
     "expanded",  # into items, spawned tasks or a sub-workflow's tasks, for which it waits
     "dropped",  # a former member of a task that runs again
     Final,
@@ -27,7 +27,7 @@ FINAL: tuple[Final, ...] = get_args(Final)
 TRANSITIONS: dict[Phase, set[Phase]] = {
     "waiting": {
         *("held", "backlogged", "locking", "throttled", "offered", "awaiting", "expanded"),
-        *("failed", "skipped", "cancelled"),
+        *("delayed", "failed", "skipped", "cancelled"),
     },
     "held": {"waiting"},
     "backlogged": {"waiting"},
@@ -37,9 +37,9 @@ TRANSITIONS: dict[Phase, set[Phase]] = {
     "running": {*FINAL, "delayed", "expanded", "waiting"},
     "awaiting": {"succeeded", "failed", "waiting"},
     "delayed": {"waiting"},
-    "expanded": {*FINAL},
+    "expanded": {*FINAL, "delayed"},
     "dropped": set(),
-    # Only a retry of the run moves a task that has settled.
+    # Only a retry, of the run or of a sub-workflow, moves a task that has settled.
     **{final: {"waiting", "dropped"} for final in FINAL},
 }
 

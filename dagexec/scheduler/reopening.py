@@ -106,6 +106,8 @@ class _Review:
                 is_intact = all(member.settled for member in members)
                 if not is_intact or node.phase != "succeeded" or self._any_parent_waits(node):
                     node.expansion_error = None
+                    if node.sub_workflow and node.history:
+                        node.history.failures = 0
                     self._state.move(node, "waiting")
 
     def _must_start_over(self, node: Node) -> bool:
@@ -134,9 +136,10 @@ class _Review:
             state.move(member, "dropped")
         if node.outcome is not None:
             history.earlier.append((node.outcome, node.claim))
-        if history.earlier:
+        if node.history or history.earlier:
             is_barred = self._is_barred(node)
             node.history = AttemptHistory(history.earlier, history.saved, is_barred=is_barred)
+            node.history.has_waited = history.has_waited and not self._any_parent_waits(node)
         node.outcome = node.claim = node.expansion = node.expansion_error = node.skip_reason = None
         node.follows = state.pipelined_source(node)
         state.move(node, "waiting")

@@ -12,15 +12,17 @@ from dagexec.scheduler.phases import Final, Phase
 from dagexec.scheduler.rollbacks import watched_by
 from dagexec.scheduler.scopes import lock_holders_around, sub_workflows_around
 from dagexec.scheduler.state import RunState
+from dagexec.scheduler.sub_workflows import timeout_around, will_be_retried
 
 MOST_ACTIVE_ITEMS = 10_000
 """The concurrency of a fan-out that sets none."""
 MOST_LOCK_REQUESTS = 10_000
 """Of one run at once. Every coordinator follows every request, so others would pay for more."""
 
-Decision: TypeAlias = Phase | Literal["left out", "passed over"]
+Decision: TypeAlias = Phase | Literal["left out", "passed over", "overdue"]
 """`left out`: skipped for a reason that is no failure. `passed over`: not started, since the
-fan-out or sub-workflow that it belongs to may not go on."""
+fan-out or sub-workflow that it belongs to may not go on. `overdue`: failed unstarted, since that
+sub-workflow has timed out."""
 
 
 def after_waiting(state: RunState, node: Node) -> Decision:
@@ -40,11 +42,15 @@ def after_waiting(state: RunState, node: Node) -> Decision:
         return (node.is_item and _reason_to_wait_for_batch(state, node)) or "expanded"
     elif is_halted(state, node):
         return "passed over"
+    if state.has_deadlines and timeout_around(state, node):
+        return "overdue"
     if node.is_item and not node.is_active:
         if spec.serial and (decision := _reason_to_wait_for_batch(state, node)):
             return decision
         if _lacks_a_place(state, node):
             return "held"
+    if spec.delay and not (node.history and node.history.has_waited):
+        return "delayed"
     if spec.approval is not None:
         return "awaiting"
     if node.fence is None and takes_locks(spec):
@@ -139,6 +145,8 @@ def has_too_many_failures(node: Node, *, bound_to_fail: int = 0) -> bool:
 
 def dooms_run(state: RunState, failed: Node) -> bool:
     """Whether a task's failure means that the run cannot succeed."""
+    if will_be_retried(state, failed):
+        return False
     line = list(lineage(state, failed))
     return not any(map(is_allowed_to_fail, line)) and all(
         has_too_many_failures(parent, bound_to_fail=not member.settled)

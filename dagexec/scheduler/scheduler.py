@@ -11,7 +11,7 @@ from dagexec.scheduler import attempts, sharing
 from dagexec.scheduler.assignments import AssignmentBuilder
 from dagexec.scheduler.chains import ChainPlanner
 from dagexec.scheduler.commands import Commands, lock_request_for
-from dagexec.scheduler.endings import after_answer, after_attempt
+from dagexec.scheduler.endings import after_answer, after_attempt, after_timer
 from dagexec.scheduler.nodes import Claim, Node
 from dagexec.scheduler.reopening import reopen
 from dagexec.scheduler.rules import is_halted
@@ -174,10 +174,7 @@ class Scheduler:
         if state.deadline is not None and state.deadline <= moves.now:
             self._on_stop(events.StopRequested("timed_out", cause="the run's timeout passed"))
         for node in map(state.nodes.__getitem__, moves.timers.pop_due(moves.now)):
-            if node.phase == "awaiting":
-                after_answer(moves, node, None)
-            else:
-                (moves.offer if node.phase == "throttled" else moves.requeue)(node)
+            after_timer(moves, node)
 
     def _on_throttled(self, event: events.Throttled) -> None:
         for task, until in zip(event.tasks, event.until, strict=True):

@@ -13,9 +13,11 @@ class TaskTimers:
     def __init__(self, state: RunState) -> None:
         self._heap: list[tuple[float, int]] = []
         self._due: dict[int, float] = {}
-        may_have_any = state.any_started or state.has_rates
-        for node in state.having("delayed", "throttled", "awaiting") if may_have_any else ():
+        for node in state.having("delayed", "throttled", "awaiting") if state.begun else ():
             if node.due_at:
+                self.set(node, node.due_at)
+        for node in state.having("expanded") if state.has_deadlines else ():
+            if node.sub_workflow and node.task.spec.timeout and not node.past.is_overdue:
                 self.set(node, node.due_at)
 
     @property

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from dagexec.errors import StorageUnavailable
 from dagexec.model import limits
 from dagexec.model.events import Halt, Outcome, TaskError
-from dagexec.scheduler import expansion, rules
+from dagexec.model.specs import SubWorkflow
+from dagexec.scheduler import expansion, rules, sub_workflows
 from dagexec.scheduler.commands import Commands, lock_request_for, question_of, queue_of, rates_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import Final
@@ -174,7 +175,8 @@ class Transitions:
         if node.history and node.history.is_barred and node.outcome is None:
             node.claim = node.history.earlier[-1][1]
             node.outcome = Outcome(node.index, node.attempts, self.now, self.now, error=_BARRED)
-        self.commands.failures.append(node)
+        if not sub_workflows.will_be_retried(self.state, node):
+            self.commands.failures.append(node)
         self.settle(node, "failed")
 
     def leave_out(self, node: Node, reason: str) -> None:
@@ -232,6 +234,15 @@ class Transitions:
         if self.may_ask(node):
             self.commands.lock_requests.append(request)
 
+    def _wait_out_delay(self, node: Node) -> None:
+        self._admission.activate(node)
+        self.delay(node, self.now + node.task.spec.delay)
+
+    def _fail_overdue(self, node: Node) -> None:
+        error = sub_workflows.timeout_around(self.state, node)
+        assert error is not None
+        self.refuse(node, error)
+
     def _await_approval(self, node: Node) -> None:
         state, timeout = self.state, node.task.spec.timeout
         self._admission.activate(node)
@@ -278,9 +289,7 @@ class Transitions:
         state = self.state
         body = node.sub_workflow
         if body and not (node.expansion and node.expansion.is_closed):
-            self._admission.activate(node)
-        if node.expansion is None and body:
-            expansion.add_sub_workflow(state, node, body)
+            self._begin_sub_workflow(node, body)
         elif node.expansion is None:
             expansion.add_items(state, node)
         if body is None:  # A sub-workflow keeps both until its tasks have settled.
@@ -290,9 +299,24 @@ class Transitions:
         state.move(node, "expanded")
         self._prerequisites.release_members(node)
 
+    def _begin_sub_workflow(self, node: Node, body: SubWorkflow) -> None:
+        state, earlier = self.state, node.expansion
+        self._admission.activate(node)
+        if earlier and earlier.failed:
+            sub_workflows.drop_members(state, node)
+        if node.expansion is None:
+            expansion.add_sub_workflow(state, node, body)
+        if earlier and node.expansion:  # A rollback must know that it has begun.
+            node.expansion.started, node.expansion.finished = earlier.started, earlier.finished
+        if timeout := node.task.spec.timeout:
+            state.has_deadlines, node.past.is_overdue = True, False
+            self.timers.set(node, self.now + timeout)
+
     _ENTER: ClassVar[dict[rules.Decision, Callable[[Any, Node], None]]] = {
         "held": lambda self, node: self._admission.hold(node),
         "backlogged": lambda self, node: self._admission.backlog(node),
+        "delayed": _wait_out_delay,
+        "overdue": _fail_overdue,
         "awaiting": _await_approval,
         "left out": _leave_out_unstarted,
         "passed over": _pass_over,
@@ -332,7 +356,19 @@ class Transitions:
             ending = "failed"
         elif ending == "failed":
             node.expansion_error = rules.describe_failures(state, node)
-        self.settle(node, ending)
+        if node.sub_workflow and node.task.spec.timeout:
+            self.timers.cancel(node.index)
+        if not (ending == "failed" and self._retries_whole(node)):
+            self.settle(node, ending)
+
+    def _retries_whole(self, node: Node) -> bool:
+        """Have a sub-workflow that failed wait for another attempt, if it is to have one."""
+        if not (node.sub_workflow and node.task.spec.retry) or rules.is_halted(self.state, node):
+            return False
+        if (delay := sub_workflows.count_failure(self.state, node, self.now)) is not None:
+            self.commands.retrying.append(node)
+            self.delay(node, self.now + delay)
+        return delay is not None
 
     # Bookkeeping
 

@@ -58,6 +58,7 @@ class View:
         """Return the boxes of the run's graph, or those of the tasks within one."""
         key = owner and (
             owner.index,
+            owner.expansion and owner.expansion.first,
             owner.expansion and owner.expansion.members.stop <= self.state.size,
         )
         if key not in self._groupings:

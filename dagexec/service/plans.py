@@ -44,7 +44,7 @@ class Plan(Struct):
     params: dict[str, dict[str, Any]]
     sub_workflows: list[SubWorkflowPlan]
     controls: dict[str, dict[str, Any]]
-    """The `only_if`, `serial`, `poll`, `approval` and `resources` of each task that has any."""
+    """The keys that make a task conditional or make it wait, for each that has any."""
     rates: dict[str, RatedPool]
 
 
@@ -103,9 +103,11 @@ def make_plan(graph: Graph, durations: Mapping[str, float], slots: int | None) -
 
 def controls_of(spec: TaskSpec) -> dict[str, Any]:
     """Return the keys that make a task conditional, or make it wait."""
-    if not (spec.only_if or spec.serial or spec.poll or spec.approval or spec.resources):
+    if not (
+        spec.only_if or spec.serial or spec.delay or spec.poll or spec.approval or spec.resources
+    ):
         return {}
-    keys = ("only_if", "serial", "poll", "approval", "resources")
+    keys = ("only_if", "serial", "delay", "poll", "approval", "resources")
     return {key: value for key in keys if (value := getattr(spec, key))}
 
 

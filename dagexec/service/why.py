@@ -241,6 +241,8 @@ class Explainer:
 
     def _delay(self, node: Node) -> str:
         left = self._span(node.past.retry_at - self.now)
+        if node.outcome is None and node.error is None:
+            return f"waits {left} more of its delay"
         if node.outcome is None or node.outcome.ending != "later":
             return f"waits {left} more to retry, after: {node.error}"
         return f"waits {left} more to try again; {not_ready(node)}"

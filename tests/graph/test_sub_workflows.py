@@ -104,7 +104,7 @@ def test_it_keeps_only_its_own_params_and_locks():
 @pytest.mark.parametrize(
     ("keys", "body", "message"),
     [
-        ("retry: 2", ONE, "a.retry: is not for a task with 'workflow'; set it on its tasks or its"),
+        ("retry: {attempts: 2, on: 75}", ONE, "a.retry: 'on' is not for a task with 'workflow'"),
         ("poll: true", ONE, "a.poll: is not for a task with 'workflow'; set it on its tasks"),
         ("run: x", ONE, "needs exactly one of"),
         ("", "tasks: {}", "a.workflow.tasks: a sub-workflow needs at least one task"),

@@ -38,6 +38,7 @@ def assignment(task, kind=ALONE, fence=None, rates=None):
     flags = dict.fromkeys(["is_item", "cleanup", "may_see_failures", "feeds", "may_halt"], False)
     flags["no_cache"] = flags["is_retry"] = False
     blanks = dict.fromkeys(["spec_key", "args", "inputs", "sources", "outlook", "scope"])
+    flags["failures"], blanks["deadline"] = 0, None
     flags["per_slot"], blanks["successors"] = 1, None
     return Assignment(
         task, fence, rates, f"t{task}", 1, GRAPH.tasks[0].spec, kind=kind, **flags, **blanks

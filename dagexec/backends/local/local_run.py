@@ -26,7 +26,7 @@ from dagexec.engine.batching import BatchSizer
 from dagexec.engine.controls import Controls
 from dagexec.engine.driver import RunDriver
 from dagexec.engine.source import Refill, run_lane
-from dagexec.engine.stopping import StopReason, must_stop
+from dagexec.engine.stopping import StopReason, stop_by_run
 from dagexec.engine.threads import start_thread
 from dagexec.model import events
 from dagexec.model.resources import SLOTS
@@ -141,7 +141,7 @@ class LocalRun:
     def reason_to_stop(self, assignment: Assignment) -> StopReason | None:
         if self._failure is not None:
             return "revoked"
-        return "cancel" if must_stop(assignment, self._state.stop_level) else None
+        return stop_by_run(assignment, self._state.stop_level)
 
     def exchange(
         self, slot: LocalSlot, report: Report | None, sizer: BatchSizer

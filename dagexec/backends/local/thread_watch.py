@@ -6,7 +6,7 @@ from math import inf
 from dagexec.backends.local.ready_queue import ReadyQueue
 from dagexec.backends.local.slot import LocalSlot
 from dagexec.backends.local.threads import ThreadSlot
-from dagexec.engine.stopping import StopReason, StopTimer, must_stop
+from dagexec.engine.stopping import StopTimer, stop_by_run
 from dagexec.model.events import Outcome, StopRequested
 from dagexec.records.report import Report
 from dagexec.scheduler.assignments import Assignment
@@ -32,8 +32,7 @@ class ThreadWatch:
         if progress := thread.progress.take(assignment.task, assignment.attempt):
             self._queue.record(slot.name, Report(progress=progress))
         if thread.told is not assignment:
-            is_cancelled = must_stop(assignment, self._state.stop_level)
-            requested: StopReason | None = "cancel" if is_cancelled else None
+            requested = stop_by_run(assignment, self._state.stop_level)
             stop, deadline = StopTimer(), thread.since + (assignment.spec.timeout or inf)
             if stop.check(assignment, requested, deadline, now):
                 thread.tell(assignment, stop)

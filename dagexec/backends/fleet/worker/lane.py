@@ -29,7 +29,7 @@ from dagexec.backends.fleet.worker.value_cache import ValueCache
 from dagexec.backends.process.slot import ProcessSlot
 from dagexec.engine.batching import BatchSizer
 from dagexec.engine.source import Refill, run_lane
-from dagexec.engine.stopping import StopReason, must_stop
+from dagexec.engine.stopping import StopReason, stop_by_run
 from dagexec.errors import NewerFormat, StoreFull, UnknownRun
 from dagexec.logs import about
 from dagexec.model.resources import SubQueue, with_priority
@@ -200,7 +200,7 @@ class _Lane:
             return "revoked"
         if silence > _TELL_AT:
             return "lease"
-        return "cancel" if must_stop(assignment, lease.stop_level) else None
+        return stop_by_run(assignment, lease.stop_level, self._client.clock_offset)
 
     def _send(
         self, report: Report | None, mode: ClaimMode, sizer: BatchSizer | Refill, wait: float
