@@ -70,7 +70,7 @@ class Reader:
             assert " ".join(block.text.split()) in source, f"{block.title} does not say this"
             return
         check(block)
-        if block.why_not_run:
+        if block.why_not_run or block.language == "mermaid":
             return
         self._copy_project_files(block.text)
         if block.title:

@@ -61,17 +61,7 @@ def noting(place):
         raise
 
 
-OLD = (
-    "reference",
-    "README.md",
-    "CONTRIBUTING.md",
-    "CHANGELOG.md",
-    "architecture.md",
-    "performance.md",
-)
-
-
-@pytest.mark.parametrize("page", [it for it in PAGES if not {*OLD} & {*it.parts}], ids=name_of)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_page_can_be_followed(page, follow):
     follow(page.read_text())
 
