@@ -1,4 +1,4 @@
-# A fleet on one host. See docs/reference/fleet.md.
+# A fleet on one host. See docs/reference/deployment.md.
 x-confined: &confined
   cap_drop: [ALL]
   security_opt: ["no-new-privileges"]

@@ -1,5 +1,5 @@
 # Large values and files. Every pod mounts it, so its storage class must offer ReadWriteMany.
-# For an object store instead, see docs/reference/fleet.md.
+# For an object store instead, see docs/reference/deployment.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
