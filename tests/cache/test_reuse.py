@@ -101,12 +101,14 @@ def test_in_doubt_a_task_runs_and_says_why(place, caplog):
         flow.add("spawns", jobs.spawns)
         flow.add("rewrites", jobs.rewrites, args={"path": file}, cache={"files": file})
         flow.add("cleanup", jobs.fresh, needs="source", when="always")
+        flow.add("misspelt", jobs.fresh, cache={"files": f"{file}s"})
         result = place.run(flow)
         assert result["looks back"].value == number
         assert ran(result) == {*result, "spawns/child"}
     said = place.client.get(result.id).logs() if place.client else caplog.text
     for reason in ("it used ctx.result", "it used ctx.spawn", "its listed files", "a cleanup"):
         assert f"not cached: {reason}" in said
+    assert "not cached: no file matches" in said
 
 
 @on("threads", "fleet")
@@ -347,6 +349,7 @@ def test_each_account_has_its_own_results(dagexec_redis):
     flow = Workflow(defaults={"cache": {"files": "*.txt"}})
     flow.add("who", run="id -un; seq 99999", value="stdout")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Pytest's are for one account.
+        Path(folder, "listed.txt").touch()
         os.chmod(folder, 0o1777)
         env = {"DAGEXEC_STORAGE": folder, "DAGEXEC_DISK_CACHE": folder}
         with LocalFleet(dagexec_redis, env=env, cwd=Path(folder)) as fleet:

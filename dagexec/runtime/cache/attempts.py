@@ -114,10 +114,10 @@ class CachedAttempts:
     def _key_to_run_with(self, assignment: Assignment) -> _Key:
         """Return the key as it is now, since a file may have changed since the look-up."""
         if listed := self._maker.listed(assignment):
-            for pattern in listed.unmatched():
-                self._note(f"cache: no file matches {pattern!r}")
             if assignment.spec.run is None and not self._host.shares_process:
                 self._stamps.setdefault(listed, listed.stamps())
+            if unmatched := listed.unmatched():  # If it is misspelt, no edit would be noticed.
+                raise NotCacheable(f"no file matches {unmatched[0]!r}")
         return self._key(assignment, {})
 
     def _entry(self, assignment: Assignment, key: _Key, outcome: Outcome) -> CacheEntry:
