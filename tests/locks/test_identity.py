@@ -51,6 +51,20 @@ def test_an_ordinary_worker_names_the_submitter_and_keeps_its_own_account(shared
 
 
 @needs_root
+def test_a_submitter_cannot_change_the_shipped_code_that_root_runs(
+    switching_fleet, tmp_path, monkeypatch
+):
+    (tmp_path / "script").write_text("as shipped")
+    monkeypatch.chdir(tmp_path)
+    flow = Workflow(ship=True, defaults={"queue": "trusting"})
+    flow.then("own", run="echo changed > script")
+    flow.then("root", run="cat script", run_as="admin", value="stdout")
+
+    with Client(switching_fleet.broker, namespace=switching_fleet.namespace, user="nobody") as it:
+        assert it.run(flow).raise_for_status()["root"].value == "as shipped"
+
+
+@needs_root
 def test_one_slot_runs_each_task_under_the_account_that_it_calls_for(switching_fleet):
     for user, keys, account in [
         ("nobody", {}, "nobody"),

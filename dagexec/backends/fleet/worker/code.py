@@ -80,7 +80,7 @@ class _ShippedSlot:
             reason = "this worker takes no shipped code; start it with --allow-shell"
             return _refusal(assignments, reason)
         first, stop, began = assignments[0], StopTimer(), time()
-        with self._folders.using(run_context) as folder:
+        with self._folders.using(run_context, first.spec.run_as) as folder:
             while not folder.done() and wait([folder], _LOOK_SECONDS).not_done:
                 if stop.check(first, task_source.reason_to_stop(first), inf, monotonic()):
                     return stopped_before_starting(assignments, stop, began)

@@ -47,18 +47,22 @@ class ShippedFolders:
         self._store, self._runners = store, runners
         self._lock = threading.Lock()
         self._all: list[_Folder] = []
-        self._current: dict[tuple[str, str], _Folder] = {}
-        """By run and snapshot."""
+        self._current: dict[tuple[str, str, bool], _Folder] = {}
+        """By run, snapshot, and whether the submitter's account owns it."""
 
     @contextmanager
-    def using(self, run_context: RunContext) -> Iterator[Future[CodeVersion]]:
-        """Keep a run's folder, which is made in the background if it is not there yet."""
-        key = run_context.run, run_context.code.snapshot
+    def using(self, run_context: RunContext, run_as: str) -> Iterator[Future[CodeVersion]]:
+        """Keep a run's folder, which is made in the background if it is not there yet.
+
+        Tasks that run as root get a copy that the submitter cannot change.
+        """
+        is_submitters = self._runners.launch.accounts.as_submitter and run_as == "submitter"
+        key = run_context.run, run_context.code.snapshot, is_submitters
         with self._lock:
             folder = self._current.get(key)
             if folder is None or folder.has_failed:
                 path = Path(self._runners.scratch_path())
-                version = in_background(partial(self._unpack, run_context, path))
+                version = in_background(partial(self._unpack, run_context, path, is_submitters))
                 folder = self._current[key] = _Folder(run_context.run, path, version)
                 if not self._all:
                     threading.Thread(target=self._sweep, name="dagexec-code", daemon=True).start()
@@ -70,13 +74,13 @@ class ShippedFolders:
             with self._lock:
                 folder.users -= 1
 
-    def _unpack(self, run_context: RunContext, path: Path) -> CodeVersion:
+    def _unpack(self, run_context: RunContext, path: Path, is_submitters: bool) -> CodeVersion:
         fetch = partial(snapshots.fetch, self._store, run_context.run, run_context.code)
         data = retry_until_available(fetch)
         path.mkdir(0o700)
         start, import_path = archives.unpack(data, path)
-        if self._runners.launch.accounts.as_submitter:
-            with suppress(KeyError):  # Its tasks are then refused, unless they run as admin.
+        if is_submitters:
+            with suppress(KeyError):  # Its tasks are then refused.
                 _give(path, pwd.getpwnam(run_context.user))
         return CodeVersion(folder=start, path=tuple(import_path))
 
