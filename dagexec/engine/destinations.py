@@ -27,12 +27,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("dagexec.notify")
 
 _TYPES = {"succeeded": "success", "failed": "failure", "timed_out": "failure", "approval": "info"}
-_MARKUP = re.compile(r"@(?=everyone|here)|(?<!\w)@(?=[\w&!])|<(?=!)|\](?=\()")
+_MARKUP = re.compile(r"@(?=everyone|here)|(?<!\w)@(?=[\w&!])|<(?=!|\w+:)|\](?=\()")
 """Mentions and disguised links, which chat services find even in plain text."""
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LIBRARIES = ("apprise", "urllib3", "requests", "oauthlib")
 _DIRECT_DELAYS = (1.0, 2.0, 4.0)
 _EXIT_SECONDS = 15.0
+_ANSWER_SECONDS = 15.0
+"""Apprise waits 4 s, and a slower destination would get each notice again and again."""
 
 _withheld = threading.local()
 _sending: dict[Future[None], Notice] = {}
@@ -132,6 +134,8 @@ def _load(variable: str, url: str) -> "Apprise":
     with _loading, _Withholding():
         service = Apprise(asset=asset)
         if service.add(url) or service.add(_as_webhook(url)):
+            for server in service if "rto=" not in url else ():
+                server.socket_read_timeout = max(server.socket_read_timeout, _ANSWER_SECONDS)
             return service
     raise Undelivered(f"{variable} is not a URL that Apprise knows")
 

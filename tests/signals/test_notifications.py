@@ -6,7 +6,7 @@ import pytest
 
 from dagexec import InvalidWorkflow, Workflow
 from dagexec.backends.fleet.coordinator.notifier import retry_delay
-from dagexec.engine.destinations import _as_webhook, as_plain_text
+from dagexec.engine.destinations import _as_webhook, _load, as_plain_text
 from dagexec.model.notify import Subscription
 from dagexec.service.doctor import examine
 from dagexec.testing.waiting import wait_until
@@ -226,10 +226,17 @@ def test_retries_back_off_and_end():
 
 
 @pytest.mark.parametrize(
-    "text", ["x@here", "<@U12>", "<@&1>", "hi @bob", "[a](b)", "a\nb", "\x1b[1m"]
+    "text",
+    ["x@here", "<https://a.test|b>", "<@U12>", "<@&1>", "hi @bob", "[a](b)", "a\nb", "\x1b[1m"],
 )
 def test_markup_is_made_harmless(text):
     assert text not in as_plain_text(text)
+
+
+@pytest.mark.parametrize(("query", "seconds"), [("", 15), ("?rto=2", 2)])
+def test_a_destination_has_time_to_answer(query, seconds):
+    [server] = _load("VARIABLE", f"json://127.0.0.1/{query}")
+    assert server.request_timeout[1] == seconds
 
 
 def test_ordinary_text_is_left():
