@@ -119,6 +119,10 @@ def read_rate(written: object) -> tuple[int, float]:
             count, period = float(found[1]), parse_duration(f"{found[2] or 1}{unit}")
     if not (count and period):
         raise ValueError(f"{written!r:.60} is not a rate; write 200/s, 10/m, 1000/h or 5/10s")
+    if found and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", found[1]):
+        raise ValueError(
+            f"{found[1]} may mean {found[1].replace('.', '')}; write that, or fewer decimals"
+        )
     starts = max(1, int(count))
     seconds = period * starts / count
     if seconds > limits.DURATION:

@@ -13,9 +13,11 @@ from dagexec.model.names import param_variable
 from dagexec.model.nesting import KeyPath, first_users, levels
 from dagexec.model.planning import cleanups_left_out
 from dagexec.model.specs import Poll, Settings, Task, TaskSpec, awaits_failure
+from dagexec.model.suggest import did_you_mean
 from dagexec.model.templates import texts_in
 
 _FOREIGN_DECLARATION = re.compile(r'\{"(enum|options|required)":')
+_PARAM_VARIABLE = re.compile(r"(?<!\\)\$(?:\{(?=\w+\}))?(DAGEXEC_PARAM_\w+)")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(?:item(\.[\w.-]+)?|params\.([\w-]+))\}")
 
 
@@ -29,6 +31,7 @@ def find_warnings(builder: GraphBuilder, graph: Graph) -> Iterator[Fault]:
             yield from _about_params(body.settings, (*path, "workflow"))
     yield from _about_params(builder.settings)
     for level in levels(graph):
+        yield from level.placed(_about_variables(level.graph))
         for task in level.graph.tasks:
             if task.args:
                 yield from level.placed(_about_args(task))
@@ -88,6 +91,17 @@ def _about_command(command: str) -> str | None:
         return f"{found[0]} is not filled into commands; {advice}"
     variable = param_variable(found[2]) if found[2] else "DAGEXEC_ITEM"
     return f"{found[0]} is not filled into commands; write ${variable}"
+
+
+def _about_variables(graph: Graph) -> Iterator[Fault]:
+    """Find a param's variable that is never set, which a shell would expand to nothing."""
+    known = set(map(param_variable, graph.settings.params))
+    commands = {it.spec.run: it.id for it in reversed(graph.tasks) if type(it.spec.run) is str}
+    for command, task in commands.items():
+        for name in _PARAM_VARIABLE.findall(str(command)):
+            if name not in known:
+                message = f"${name:.80} is not one of the params, so it will be empty"
+                yield Fault(message + did_you_mean(name, known), ("tasks", task, "run"))
 
 
 def _about_args(task: Task) -> Iterator[Fault]:

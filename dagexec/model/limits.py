@@ -39,6 +39,8 @@ FAN_OUT_CONDITION_STEPS = 50_000_000
 FREE_CONDITION_STEPS = 500
 
 VALUE_BYTES = 16 * 2**20
+PRINTED_VALUE_BYTES = 256 * 2**20
+"""Of a command with `value: stdout`, whose output is held in memory."""
 SNAPSHOT_BYTES = 64 * 2**20
 """The files that are shipped with a run, before compression."""
 SNAPSHOT_FILES = 20_000
@@ -55,6 +57,7 @@ SUMMARY_ACTIONS = 50
 PAGE_OF_RUNS = 1000
 PAUSED_QUEUES = 1000
 
+CRON_LENGTH = 1000
 REGISTERED_PARAMS_BYTES = 64 * 1024
 """The declarations and defaults of a registered workflow's params."""
 BACKFILLS = 10

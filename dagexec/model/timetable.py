@@ -4,6 +4,7 @@ cronsim matches times on the wall clock. They are placed in their zone here, sin
 of zones loses a time when the clock changes by half an hour, and repeats one of `0 */2 * * *`.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +13,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, available_timezones
 
+from dagexec.model import limits
 from dagexec.model.schedules import Schedule
 from dagexec.model.specs import Settings
 from dagexec.model.suggest import did_you_mean
@@ -26,6 +28,7 @@ _DAY = 86400
 _ORIGIN = datetime(2001, 1, 1)
 """`every` counts from this midnight, which is a Monday's."""
 _UNITS = {"day": _DAY, "hour": 3600, "minute": 60, "second": 1}
+_LONGEST_STEPS = {"minutes": 60, "hours": 24, "days": 31, "months": 12, "weekdays": 7}
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -41,6 +44,8 @@ def checked_cron(text: str) -> str:
     """Return a cron expression as five fields, or raise ValueError."""
     from cronsim import CronSimError
 
+    if len(text) > limits.CRON_LENGTH:
+        raise ValueError(f"is longer than {limits.CRON_LENGTH:,} characters")
     fields = _NICKNAMES.get(text.strip().lower(), text).split()
     if len(fields) != 5:
         raise ValueError(
@@ -53,6 +58,12 @@ def checked_cron(text: str) -> str:
         raise ValueError(f"{text!r:.80} has a {str(error).lower()}") from None
     except StopIteration:
         raise ValueError(f"{text!r:.80} matches no day") from None
+    for field, (unit, most) in zip(fields, _LONGEST_STEPS.items(), strict=True):
+        if any(int(step) > most for step in re.findall(r"/(\d+)", field)):
+            raise ValueError(
+                f"{field!r:.80} counts afresh after {most} {unit}, so it would match only once in "
+                "them; use 'every', as in {every: 90m}"
+            )
     return " ".join(fields)
 
 

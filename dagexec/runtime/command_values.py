@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from dagexec.model import fields, trees
+from dagexec.model import fields, limits, trees
 from dagexec.model.names import fill
 from dagexec.model.refs import Ref, as_text
 from dagexec.model.templates import is_implied
@@ -154,20 +154,30 @@ def read_until_exit(pipe: int, pid: int) -> bytes:
     """Return what a command prints, and pass that on to the log.
 
     It does not wait for the pipe to close, since what the command left running may hold it open.
+    It stops reading once there is too much for a value.
     """
-    pieces, has_exited, poll = [], False, select.poll()
+    pieces, size, has_exited, poll = [], 0, False, select.poll()
     poll.register(pipe, select.POLLIN)
     while True:
         if poll.poll(0 if has_exited else _LOOK_SECONDS * 1000):
             pieces.append(piece := os.read(pipe, 2**20))
+            size += len(piece)
             while piece:
                 piece = piece[os.write(1, piece) :]
-            if has_exited or not pieces[-1]:
+            if has_exited or not pieces[-1] or size > limits.PRINTED_VALUE_BYTES:
                 break
         elif has_exited:
             break
         has_exited = bool(os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
     return b"".join(pieces)
+
+
+def check_printed(printed: bytes) -> None:
+    """Raise `Problem` if a command was cut off for printing too much."""
+    if len(printed) > limits.PRINTED_VALUE_BYTES:
+        most = limits.PRINTED_VALUE_BYTES >> 20
+        message = f"it printed over {most} MiB; write that to a file, and name it in outputs"
+        raise Problem("value", message)
 
 
 def printed_value(printed: bytes) -> Ref:

@@ -77,6 +77,8 @@ class Shell:
         if os.access(used := self._output, os.F_OK, follow_symlinks=False):
             self._output = next(self._outputs)  # What is there may be impossible to remove.
             written = _take(used)
+        if printed:
+            command_values.check_printed(printed)
         if status:
             code = os.waitstatus_to_exitcode(status)
             raise Exited(code, describe_exit(code, peak_bytes(usage)))

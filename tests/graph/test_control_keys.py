@@ -149,6 +149,7 @@ def test_faults_of_a_task(keys, message):
         ("pools: {api: 0}", "pools.api: must be greater than or equal to 1"),
         ("pools: {api: {}}", "pools.api: needs a capacity, a rate or both"),
         ("pools: {api: {rate: 200}}", "pools.api.rate: 200 is not a rate"),
+        ("pools: {api: {rate: 1.000/h}}", "1.000 may mean 1000"),
         ("pools: {api: {rate: 0/s}}", "is not a rate"),
         ("pools: {api: {rate: 1/0s}}", "is not a rate"),
         ("pools: {api: {rate: 1/s, capcity: 2}}", "did you mean 'capacity'?"),

@@ -107,6 +107,8 @@ def test_a_mistake_is_a_fault_that_says_what_to_write(keys, message):
         ("a: {run: 'echo ${{ matrix.os }}'}", 'set env: {NAME: "{item.os}"}'),
         ("a: {run: 'echo {item.os}'}", 'set env: {NAME: "{item.os}"}'),
         ("a: {run: [echo, '{item}']}", "a list has no shell"),
+        ("a: {run: 'x $DAGEXEC_PARAM_EVN'}\nparams: {env: a}", "did you mean 'DAGEXEC_PARAM_ENV'"),
+        ("a: {run: 'x ${DAGEXEC_PARAM_A:-b} ${DAGEXEC_PARAM_B}'}\nparams: {b: c}", None),
         ("a: {run: x, poll: 1s, timeout: 1m}", "limits each try"),
         ("a: {run: x, poll: 1m, timeout: 5s}", None),
         ("a: {run: x, poll: {timeout: 1h}, timeout: 1m}", None),

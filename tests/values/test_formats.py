@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -17,8 +18,10 @@ import polars as pl
 import pytest
 
 from dagexec import File
-from dagexec.model import trees
+from dagexec.model import limits, trees
+from dagexec.runtime import command_values
 from dagexec.runtime.data import exporting, holding, reading, writing
+from dagexec.runtime.problems import Problem
 from tests.values.samples import MANY, Fit, Report, Split, assert_same, samples
 
 SAMPLES = samples()
@@ -59,6 +62,15 @@ def test_a_custom_calendar_is_dropped_rather_than_changed(objects):
     calendar = pd.offsets.CustomBusinessDay(holidays=["2024-01-08"])
     days = pd.date_range("2024-01-01", periods=3, freq=calendar)
     assert travel(days, objects).freq is None
+
+
+def test_a_command_that_prints_without_end_is_cut_off(monkeypatch):
+    monkeypatch.setattr(limits, "PRINTED_VALUE_BYTES", 1000)
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as command:
+        printed = command_values.read_until_exit(command.stdout.fileno(), command.pid)
+
+    with pytest.raises(Problem, match="name it in outputs"):
+        command_values.check_printed(printed)
 
 
 def mapped_file(array):
