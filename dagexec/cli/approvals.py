@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LISTED = 20
 
 Task = Annotated[
-    str | None, Argument(metavar="[TASK]", help="It may be left out if only one task waits.")
+    str | None, Argument(metavar="TASK", help="It may be left out if only one task waits.")
 ]
 Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Keep this with the answer.")]
 

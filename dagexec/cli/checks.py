@@ -7,8 +7,9 @@ from typer import Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, File, Json, Only, Params
-from dagexec.cli.output import plural, print_json, show
+from dagexec.cli.output import print_json, show
 from dagexec.errors import Fault
+from dagexec.model.wording import plural
 
 if TYPE_CHECKING:
     from dagexec.model.graph import Graph

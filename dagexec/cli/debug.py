@@ -6,8 +6,9 @@ from typer import Argument, Context, Exit, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Folder, RunId
-from dagexec.cli.output import plural, say, show, some
+from dagexec.cli.output import say, show
 from dagexec.model.durations import format_duration
+from dagexec.model.wording import plural, some
 
 
 def debug(

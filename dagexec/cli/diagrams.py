@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dagexec.cli.output import plural, some
 from dagexec.model.durations import format_duration
 from dagexec.model.graph import Graph, link
 from dagexec.model.refs import Held, as_text
 from dagexec.model.resources import format_amounts
+from dagexec.model.wording import plural, some, truncated
 from dagexec.service.plans import Plan, controls_of, nested_tasks
 
 _WAVES_SHOWN = 200
@@ -59,8 +59,7 @@ def param_lines(params: dict[str, dict[str, Any]]) -> list[str]:
 
 
 def _brief(value: Any, width: int = 60) -> str:
-    text = " ".join(as_text(Held(value)).split()) or '""'
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    return truncated(" ".join(as_text(Held(value)).split()) or '""', width)
 
 
 def _control_lines(plan: Plan) -> list[str]:

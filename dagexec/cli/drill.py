@@ -9,8 +9,9 @@ from typer import Exit, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json
-from dagexec.cli.output import plural, print_json, say
+from dagexec.cli.output import print_json, say
 from dagexec.errors import UsageError
+from dagexec.model.wording import plural
 
 
 def drill(

@@ -11,23 +11,14 @@ from dagexec.cli.approvals import waiting_lines
 from dagexec.cli.options import Broker, Json, RunId, TaskId
 from dagexec.cli.output import print_json, say, show, tame, write
 from dagexec.errors import UsageError
+from dagexec.records.selection import SelectedStatus
 
 if TYPE_CHECKING:
     from dagexec.service.protocol import Service
     from dagexec.service.run_handle import Run
 
 
-Status = Literal[
-    "pending",
-    "running",
-    "interrupted",
-    "unfinished",
-    "succeeded",
-    "failed",
-    "skipped",
-    "cancelled",
-    "timed_out",
-]
+Status = Literal[SelectedStatus, "skipped"]
 _RUNS_SHOWN = 50
 All = Annotated[bool, Option("--all", help="List every task of the run, and fold none.")]
 
@@ -35,7 +26,7 @@ All = Annotated[bool, Option("--all", help="List every task of the run, and fold
 def status(
     run: Annotated[
         str | None,
-        Argument(metavar="[RUN]", callback=options.run_id, help="Show this run's tasks."),
+        Argument(metavar="RUN", callback=options.run_id, help="Show this run's tasks."),
     ] = None,
     name: selecting.Name = None,
     wanted: Annotated[

@@ -7,9 +7,10 @@ from typer import Argument, Option
 
 from dagexec.cli import options
 from dagexec.cli.options import Broker, Json
-from dagexec.cli.output import local_time, plural, print_json, say
+from dagexec.cli.output import local_time, print_json, say
 from dagexec.errors import UsageError
 from dagexec.model.schedules import describe_paused
+from dagexec.model.wording import plural
 
 Queue = Annotated[str | None, Option("-Q", "--queue", metavar="QUEUE", help="The queue.")]
 Workflow = Annotated[

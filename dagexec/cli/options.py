@@ -46,7 +46,7 @@ File = Annotated[
 RunId = Annotated[
     str, Argument(metavar="RUN", callback=run_id, help="An id or its start, a key, or 'last'.")
 ]
-TaskId = Annotated[str | None, Argument(metavar="[TASK]", help="Only this task and its members.")]
+TaskId = Annotated[str | None, Argument(metavar="TASK", help="Only this task and its members.")]
 Params = Annotated[
     list[str] | None, Option("-p", "--param", metavar="NAME=VALUE", help="Set a param.")
 ]

@@ -14,6 +14,7 @@ from typing import TextIO
 import msgspec
 
 from dagexec.errors import DagexecError, InvalidWorkflow, StoreUnavailable, UsageError
+from dagexec.model.wording import plural
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -86,16 +87,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [min(60, max(map(len, column))) for column in zip_longest(*cells, fillvalue="")]
     layout = "  ".join([*(f"{{:{width}}}" for width in widths[:-1]), "{}"])
     show("\n".join(layout.format(*row).rstrip() for row in cells))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def some(names: Sequence[str], most: int = 10) -> str:
-    """List the first few names, and count the rest."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def local_time(seconds: float) -> str:

@@ -8,11 +8,12 @@ from shlex import quote
 from typing import TextIO
 
 from dagexec.cli.estimate import Estimate
-from dagexec.cli.output import plural, reader_may_be_gone, tame
+from dagexec.cli.output import reader_may_be_gone, tame
 from dagexec.engine.observer import Event
 from dagexec.errors import DagexecError
 from dagexec.model.durations import format_duration
 from dagexec.model.events import Progress
+from dagexec.model.wording import plural
 from dagexec.records.store import ReadableStore
 from dagexec.runtime import progress
 from dagexec.scheduler.nodes import Node

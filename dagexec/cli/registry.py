@@ -7,8 +7,9 @@ from typer import Argument, Exit, Option
 
 from dagexec.cli import options, runs
 from dagexec.cli.options import Broker, File, Json, Params, Ship
-from dagexec.cli.output import plural, print_json, say, show
+from dagexec.cli.output import print_json, say, show
 from dagexec.errors import RequestRefused, StoreUnavailable, UsageError
+from dagexec.model.wording import plural
 
 if TYPE_CHECKING:
     from dagexec.model.schedules import Backfill
@@ -62,7 +63,7 @@ def unregister(name: Name, broker: Broker = None, as_json: Json = False) -> None
 
 def workflows(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", callback=options.run_id, help="Only this, in full.")
+        str | None, Argument(metavar="NAME", callback=options.run_id, help="Only this, in full.")
     ] = None,
     broker: Broker = None,
     as_json: Json = False,

@@ -26,7 +26,8 @@ from dagexec.cli.options import (
     Ship,
     Timeout,
 )
-from dagexec.cli.output import plural, print_json, results, say, show, some, write
+from dagexec.cli.output import print_json, results, say, show, write
+from dagexec.model.wording import plural, some
 
 if TYPE_CHECKING:
     from dagexec.engine.controls import Controls

@@ -6,13 +6,14 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from dagexec import settings
-from dagexec.cli.output import local_time, plural, print_table, say
+from dagexec.cli.output import local_time, print_table, say
 from dagexec.model import timetable
 from dagexec.model.durations import format_duration
 from dagexec.model.notify import Subscription
 from dagexec.model.params import Param
 from dagexec.model.refs import Held, as_text
 from dagexec.model.schedules import Backfill, MissedTime, Schedule
+from dagexec.model.wording import plural
 
 if TYPE_CHECKING:
     from dagexec.records.workflows import Registered, WorkflowInfo

@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from shlex import quote
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from dagexec.cli import options
-from dagexec.cli.output import local_time, plural, print_json, print_table, say
+from dagexec.cli.output import local_time, print_json, print_table, say
 from dagexec.errors import UsageError
 from dagexec.model.durations import format_duration
+from dagexec.model.wording import plural, truncated
+from dagexec.records.selection import SelectedStatus
 
 if TYPE_CHECKING:
     from dagexec.records.codec import RunInfo
@@ -23,23 +25,11 @@ if TYPE_CHECKING:
 
 OptionalRun = Annotated[
     str | None,
-    Argument(
-        metavar="[RUN]", callback=options.run_id, help="An id or its start, a key, or 'last'."
-    ),
+    Argument(metavar="RUN", callback=options.run_id, help="An id or its start, a key, or 'last'."),
 ]
 Name = Annotated[str | None, Option("--name", help="Select this workflow's runs.")]
 Status = Annotated[
-    Literal[
-        "pending",
-        "running",
-        "interrupted",
-        "unfinished",
-        "succeeded",
-        "failed",
-        "cancelled",
-        "timed_out",
-    ]
-    | None,
+    SelectedStatus | None,
     Option("--status", metavar="STATUS", help="Select by status, such as failed or unfinished."),
 ]
 User = Annotated[str | None, Option("--user", help="Select the runs that this user started.")]
@@ -109,7 +99,7 @@ def print_runs(runs: list["RunInfo"]) -> None:
             "STARTED": local_time(run.created),
             "TIME": None if run.needs_retry else format_duration(took),
             "KEY": run.key,
-            "PARAMS": _cut(params_text(dict(params), _VALUE_WIDTH), _PARAMS_WIDTH) or None,
+            "PARAMS": truncated(params_text(dict(params), _VALUE_WIDTH), _PARAMS_WIDTH) or None,
         }
 
     rows = list(map(row, runs))
@@ -120,7 +110,7 @@ def print_runs(runs: list["RunInfo"]) -> None:
 def params_text(params: Mapping[str, str], width: int = sys.maxsize) -> str:
     """Write params on one line, as `-p` takes them."""
     texts = {name: it if it.isprintable() else repr(it)[1:-1] for name, it in params.items()}
-    return " ".join(f"{name}={quote(_cut(text, width))}" for name, text in texts.items())
+    return " ".join(f"{name}={quote(truncated(text, width))}" for name, text in texts.items())
 
 
 def describe_run(info: "RunInfo") -> list[str]:
@@ -186,7 +176,3 @@ def finish(runs: list["RunInfo"], errors: dict[str, str], dry_run: bool, as_json
         print_json({"runs": list(map(listing_report, runs)), "errors": errors, "dry_run": dry_run})
     if errors:
         raise Exit(1)
-
-
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."

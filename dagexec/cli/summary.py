@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import TextIO
 
 from dagexec.cli.folding import likeness
-from dagexec.cli.output import plural, reader_may_be_gone, some, tame
+from dagexec.cli.output import reader_may_be_gone, tame
 from dagexec.cli.progress import totals
 from dagexec.errors import DagexecError, UnknownRun
 from dagexec.model.code import PARTIAL, RunCode
 from dagexec.model.durations import format_duration
+from dagexec.model.wording import plural, some
 from dagexec.records.store import ReadableStore
 from dagexec.scheduler.ancestry import lineage
 from dagexec.scheduler.nodes import Node

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from dagexec.cli import selecting
 from dagexec.cli.folding import Folded, TaskFolding, fold_reasons
-from dagexec.cli.output import plural, print_table, say, show
+from dagexec.cli.output import print_table, say, show
 from dagexec.cli.progress import totals
 from dagexec.cli.summary import version_notes
 from dagexec.model.code import RunCode
 from dagexec.model.durations import format_duration
+from dagexec.model.wording import plural
 from dagexec.records.reader import RunReader
 from dagexec.runtime.task_view import view_of
 from dagexec.scheduler.commands import question_of

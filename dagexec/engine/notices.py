@@ -10,6 +10,7 @@ from dagexec.model.durations import format_duration
 from dagexec.model.notify import Occasion, Subscription
 from dagexec.model.schedules import MissedTime
 from dagexec.model.timetable import format_time
+from dagexec.model.wording import truncated
 from dagexec.records.codec import RunInfo
 from dagexec.records.signals import Notice
 from dagexec.records.workflows import Registration
@@ -112,8 +113,7 @@ def _addressed(draft: Notice, notify: Sequence[Subscription]) -> list[Notice]:
 
 
 def _shortened(line: str) -> str:
-    line = line.encode(errors="backslashreplace").decode()
-    return line if len(line) <= _LINE_LENGTH else f"{line[: _LINE_LENGTH - 1]}…"
+    return truncated(line.encode(errors="backslashreplace").decode(), _LINE_LENGTH)
 
 
 def _failures(state: RunState) -> list[str]:

@@ -36,15 +36,12 @@ class Condition:
         ]
         """Each param that it compares with a literal, and that literal."""
 
-    def evaluate(self, params: Mapping[str, Any], item: Any, tasks: Mapping[str, Any]) -> bool:
-        """Return whether it holds, or raise ValueError if it errs, is not boolean or is too costly.
+    def bind(self, params: Mapping[str, Any], tasks: Mapping[str, Any]) -> Callable[[Any], bool]:
+        """Return a function that says whether it holds for an item. All calls share one budget.
 
         `params` are as functions see them, and `tasks` is `{id: {"value": ..., "status": ...}}`.
+        The function raises ValueError if the expression errs, is not boolean or is too costly.
         """
-        return self.bind(params, tasks)(item)
-
-    def bind(self, params: Mapping[str, Any], tasks: Mapping[str, Any]) -> Callable[[Any], bool]:
-        """Return `evaluate` for the items of one fan-out, which share its values and a budget."""
         return _Evaluator(self._program, params, tasks)
 
 

@@ -18,6 +18,7 @@ from dagexec.errors import Fault
 from dagexec.model import limits
 from dagexec.model.refs import Held, as_text
 from dagexec.model.suggest import did_you_mean
+from dagexec.model.wording import some
 
 ParamType: TypeAlias = Literal["text", "int", "float", "bool", "date", "datetime", "json"]
 
@@ -49,7 +50,7 @@ class Param(Struct, frozen=True):
             raise ValueError(f"must be {expected}, not {_shown(value)}") from None
         if self.choices is not None and converted not in self.choices:
             texts = [as_text(Held(choice)) for choice in self.choices]
-            listed = ", ".join(texts[:_CHOICES_SHOWN] + ["..."] * (len(texts) > _CHOICES_SHOWN))
+            listed = some(texts, _CHOICES_SHOWN)
             hint = did_you_mean(converted, texts) if self.type == "text" else ""
             raise ValueError(f"must be one of {listed:.1000}, not {_shown(value)}{hint}")
         return converted

@@ -13,6 +13,7 @@ from dagexec.model.fields import select
 from dagexec.model.refs import split
 from dagexec.model.sizes import format_size
 from dagexec.model.trees import Leaf
+from dagexec.model.wording import truncated
 from dagexec.server.values import Part, Values
 
 _ROWS = 20
@@ -150,5 +151,4 @@ def _no_fetch(keys: list[str]) -> list[bytes]:
 
 
 def _cell(value: object) -> str | None:
-    text = None if value is None else str(value)
-    return f"{text[: _CELL_LENGTH - 1]}…" if text and len(text) > _CELL_LENGTH else text
+    return None if value is None else truncated(str(value), _CELL_LENGTH)

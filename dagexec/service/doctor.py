@@ -13,6 +13,7 @@ from dagexec.engine.observer import worker_options
 from dagexec.errors import DagexecError, StoreUnavailable
 from dagexec.model import limits
 from dagexec.model.resources import QueueSlots, describe_queue
+from dagexec.model.wording import some
 from dagexec.service.why import lock_table
 
 if TYPE_CHECKING:
@@ -246,9 +247,8 @@ def _paused_workflows(store: "RedisStore") -> Iterator[Finding]:
     from dagexec.backends.fleet.redis.registry import Registry
 
     if names := [repr(it.name) for it, _ in Registry(store).every() if it.state.paused]:
-        listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
         fix = "when it is time, run `dagexec resume --workflow NAME`"
-        yield Finding("pause", "warning", f"paused workflows: {listed}", fix)
+        yield Finding("pause", "warning", f"paused workflows: {some(names, 5)}", fix)
 
 
 def _local_storage(store: "SqliteStore") -> Finding:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from dagexec.errors import UsageError
 from dagexec.model.names import name_fault
+from dagexec.model.wording import some
 from dagexec.records.codec import FORMAT
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def drain(store: "RedisStore", worker: str, user: str) -> list[DrainingWorker]:
     alive = sorted(store.presence.membership().workers, key=lambda it: it.name)
     chosen = [it for it in alive if worker in (it.name, it.id, it.name.rpartition(":")[0])]
     if not chosen:
-        names = ", ".join(it.name for it in alive[:5]) + ", ..." * (len(alive) > 5)
+        names = some([it.name for it in alive], 5)
         known = f"the workers are {names}" if alive else "none is alive"
         raise UsageError(f"there is no worker {worker[:300]!r}; {known}")
     if older := [it.name for it in chosen if it.format < FORMAT]:

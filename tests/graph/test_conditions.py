@@ -28,7 +28,7 @@ class Host:
 
 
 def holds(text, item=None):
-    return parse(text).evaluate(PARAMS, item, TASKS)
+    return parse(text).bind(PARAMS, TASKS)(item)
 
 
 def test_it_says_what_it_reads():

@@ -20,10 +20,10 @@ from dagexec.runtime.cache.references import (
     Dotted,
     Import,
     Setup,
-    Top,
+    TopLevel,
     names_in,
     references_of,
-    top_of,
+    top_level_of,
 )
 
 Namespace: TypeAlias = dict[str, Any]
@@ -116,7 +116,7 @@ def of_setup(namespace: Namespace) -> Iterator[Any]:
     """Yield how a module and those that it imports set up libraries, whose state is not read."""
     if (file := _source_file(namespace)) and origins.is_newer_than_imports(file):
         yield origins.imports_began()  # The source may not be what this process imported.
-    for setup in _top_of(namespace).setup:
+    for setup in _top_level_of(namespace).setup:
         if _has_unseen_effect(_look_up(setup.target, namespace).value):
             yield from of_statement(setup, namespace)
     yield from setup_of_imports(namespace)
@@ -125,7 +125,7 @@ def of_setup(namespace: Namespace) -> Iterator[Any]:
 def setup_of_imports(namespace: Namespace) -> list[SetupOf]:
     """Return the set-up of each of the user's modules that one imports."""
     package = namespace.get("__package__")
-    names = [resolve_name(name, package) for name in _top_of(namespace).imports]
+    names = [resolve_name(name, package) for name in _top_level_of(namespace).imports]
     imported = [vars(sys.modules[name]) for name in dict.fromkeys(names) if name in sys.modules]
     return list(map(SetupOf, filter(is_users, imported)))
 
@@ -159,11 +159,11 @@ def _is_users_method(value: Any) -> bool:
     return isinstance(value, MethodType) and version_of(value.__module__) is None
 
 
-def _top_of(namespace: Namespace) -> Top:
+def _top_level_of(namespace: Namespace) -> TopLevel:
     loader = namespace.get("__loader__")
     if isinstance(loader, SourceFileLoader):
-        return top_of(loader.get_source(loader.name) or "")
-    return Top([], [])
+        return top_level_of(loader.get_source(loader.name) or "")
+    return TopLevel([], [])
 
 
 def _source_file(namespace: Namespace) -> str | None:

@@ -47,7 +47,7 @@ class Setup(NamedTuple):
     globals: list[Dotted]
 
 
-class Top(NamedTuple):
+class TopLevel(NamedTuple):
     """The top level of a module."""
 
     setup: list[Setup]
@@ -88,7 +88,7 @@ def names_in(annotation: object) -> list[Dotted]:
 
 
 @lru_cache(maxsize=256)
-def top_of(source: str) -> Top:
+def top_level_of(source: str) -> TopLevel:
     """Return what a module does as it is imported, leaving out a main program."""
     body, imports = ast.parse(source).body, []
     for node in body:
@@ -100,7 +100,7 @@ def top_of(source: str) -> Top:
                 module,
                 *(f"{module}{'.' * bool(node.module)}{it.name}" for it in node.names),
             ]
-    return Top(list(_setup([it for it in body if not _is_main_program(it)], [])), imports)
+    return TopLevel(list(_setup([it for it in body if not _is_main_program(it)], [])), imports)
 
 
 def setup_before(body: Sequence[ast.AST], line: int) -> list[Setup]:
