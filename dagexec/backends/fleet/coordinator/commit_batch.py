@@ -32,8 +32,8 @@ class CommitBatch:
         commit = run.step(entries, self._fleet.slots, self._fleet.now())
         if run.halt:
             self._client.post(run.id, run.halt)
-        elif commit.offers and not state.any_started:
-            commit.messages = self._first_lanes(run, len(commit.offers))
+        elif commit.offers:
+            commit.messages = self._lanes_ahead(run, len(commit.offers))
         if commit.signals.notices and not self._is_service:
             membership = self._store.presence.membership()
             commit.signals.notices = left_for_services(commit.signals.notices, membership)
@@ -47,9 +47,11 @@ class CommitBatch:
         results = self._client.commit(list(self._commits.values()), also)
         return dict(zip(self._commits, results, strict=True))
 
-    def _first_lanes(self, run: FleetRun, offers: int) -> list[tuple[str, bytes]]:
+    def _lanes_ahead(self, run: FleetRun, offers: int) -> list[tuple[str, bytes]]:
         wanted, now = min(offers, run.state.concurrency or offers), self._fleet.now()
-        if not (counts := run.lanes.first(wanted, self._fleet.slots, now)):
+        is_new = not run.state.any_started
+        if not (counts := run.lanes.ahead(wanted, self._fleet.slots, now, is_new=is_new)):
             return []
-        lanes = LaneGroup(run.id, counts, run.state.settings.mode == "waves", run.lanes.context)
+        context = run.lanes.context if is_new else ""
+        lanes = LaneGroup(run.id, counts, run.state.settings.mode == "waves", context)
         return self._dispatcher.messages(lanes, now)

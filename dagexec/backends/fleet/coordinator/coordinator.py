@@ -55,7 +55,7 @@ from dagexec.scheduler.state import initial_state
 log = logging.getLogger("dagexec.coordinator")
 
 _ROUND_SECONDS = 0.2
-_PACE_SECONDS = 0.005  # While no slot can run dry, outcomes are better read several at a time.
+_PACE_SECONDS = 0.005  # While runs queue for slots, they are better stepped several at a time.
 _ADOPTED_AT_ONCE = 100
 _MOST_ADOPTIONS = SUSPECT_ADOPTIONS + 2
 _INLINE_SECONDS = 0.01
@@ -265,13 +265,9 @@ class Coordinator:
         groups = [self._settle(*it) for it in batch.send().items()]
         if any(groups):
             self._dispatcher.send(list(filter(None, groups)), self._fleet.now())
-        if runs and all(map(self._can_wait, runs)) and not self.ended:
+        is_urgent = self.ended or any(it.state.any_started and not it.state.ending for it in runs)
+        if runs and self._has_backlog and not is_urgent:
             time.sleep(_PACE_SECONDS)
-
-    def _can_wait(self, run: FleetRun) -> bool:
-        """Whether no slot would run dry if the next step of a run came a little later."""
-        is_under_way = run.state.any_started and not run.state.ending
-        return run.has_plenty_ready() or (self._has_backlog and not is_under_way)
 
     def _take_inbox(self, run: FleetRun) -> list[bytes]:
         entries, run.inbox = run.inbox, []
@@ -354,11 +350,8 @@ class Coordinator:
         run.stalls.tell_of_pauses(demand, self._fleet.pauses)
         if stop := run.stalls.check(run.state, demand, self._fleet.slots, now):
             self._store.request_stop(run.id, stop)
-        if (
-            run.id in self.observers
-            and run.state.claims
-            and (why := self._store.why_paused(run.id))
-        ):
+        may_be_paused = run.state.claims and now - run.stepped_at > _ROUND_SECONDS
+        if run.id in self.observers and may_be_paused and (why := self._store.why_paused(run.id)):
             self._warnings.once(f"run {run.id} is paused", f"run {run.id} is paused: {why}")
 
     def _read_membership(self, reply: object = None) -> Membership:

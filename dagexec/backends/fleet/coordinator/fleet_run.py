@@ -26,6 +26,7 @@ _BLANK_SPEC = TaskSpec()
 _SMALL_RUN = 5000
 _FEW_BYTES = 256 * 1024
 _DORMANT_SECONDS = 5.0
+_QUIET_WHILE_OFFERING, _LONGEST_QUIET = 0.005, 0.1
 _NEEDING_ATTENTION: tuple[Phase, ...] = ("offered", "locking", "backlogged", "throttled")
 
 
@@ -59,7 +60,7 @@ class FleetRun:
         """The time for which the coordinator has set a `Tick`."""
         self.inbox: list[bytes] = []
         """Journal entries that the next step acts on."""
-        self.events_read = events_before
+        self.events_read, self.stepped_at = events_before, 0.0
         self.halt: StopRequested | None = None
         """What the last step's error handler asked for, which is journalled before its commit."""
         self._writer = writer
@@ -111,7 +112,9 @@ class FleetRun:
         cap = state.concurrency or _NO_CAP
         fields = self._summary() | {f"width:{it}": min(slots.of(it) or 0, cap) for it in queues}
         changed = {name: it for name, it in fields.items() if self._fields.get(name) != it}
-        self._fields = fields
+        if quiet := self._quiet_seconds(now):
+            changed["quiet_until"] = now + quiet
+        self._fields, self.stepped_at = fields, now
         has_ended = state.ending is not None and before != (state.ending, state.retries)
         signals = Signals(self._notices[:], tally_of_run(state) if has_ended else None)
         self._notices.clear()
@@ -150,10 +153,18 @@ class FleetRun:
         self._has_lost_offers = is_empty and CODES["offered"] in state.phases
         return self._has_lost_offers
 
-    def has_plenty_ready(self) -> bool:
-        """Whether its lanes have several times the work that they last got through."""
-        loads, settled = self.lanes.loads.values(), len(self._commands.settled)
-        return bool(loads) and all(it.busy and it.ready > 4 * max(it.busy, settled) for it in loads)
+    def _quiet_seconds(self, now: float) -> float:
+        """Return how long lanes that find more work need not wake the coordinator.
+
+        That is a fraction of the time for which their offers will last.
+        """
+        commands, loads = self._commands, self.lanes.loads.values()
+        if not (loads and all(it.busy for it in loads)):
+            return 0.0
+        ready = min(it.ready for it in loads) - len(commands.started)
+        taken = max(len(commands.settled), *(it.busy for it in loads))
+        longest = _QUIET_WHILE_OFFERING if commands.offers else _LONGEST_QUIET
+        return min(longest, (now - self.stepped_at) * ready / taken / 4) if ready > 4 * taken else 0
 
     def _offers(self, nodes: list[Node]) -> tuple[list[bytes], set[str]]:
         """Return offers as `lua/shared/ready.lua` describes them, and their queues."""

@@ -31,6 +31,7 @@ class LaneCounts:
         self._slots: QueueSlots | None = None
         self._overlooked: set[str] = set()
         self._sent: dict[str, int] = {}
+        self._closed: dict[str, int] = {}
         self._sent_at: dict[str, float] = {}
 
     def knows(self, slots: QueueSlots) -> bool:
@@ -55,17 +56,20 @@ class LaneCounts:
         self._overlooked = set(offered_on) - self.unserved - self.loads.keys()
         return bool(self._overlooked)
 
-    def first(self, wanted: int, slots: QueueSlots, now: float) -> dict[str, int]:
-        """Return the lanes for a run's first offers, if they need no look at its loads.
+    def ahead(self, wanted: int, slots: QueueSlots, now: float, *, is_new: bool) -> dict[str, int]:
+        """Return the lanes for offers on one queue, if the run is known to have none there.
 
         They go with the commit, and count as sent from here on.
         """
-        if self._sent or len(self._offered_on) != 1:
+        if self.loads or len(self._offered_on) != 1:
             return {}
         (queue,) = self._offered_on
+        closed = self._closed.get(queue, 0 if is_new else None)
+        if closed is None or self._sent.get(queue, 0) > closed:
+            return {}
         if not 0 < (count := min(wanted, slots.of(queue) or 0)) <= _MOST_IN_A_COMMIT:
             return {}
-        self._sent[queue], self._sent_at[queue] = count, now
+        self._sent[queue], self._sent_at[queue] = closed + count, now
         return {with_priority(queue, self._priority): count}
 
     def shortfall(self, loads: Loads, slots: QueueSlots, now: float) -> dict[str, int]:
@@ -73,6 +77,7 @@ class LaneCounts:
         self.loads = {it: load for it, load in loads.by_queue.items() if _is_in_use(load)}
         self.ready, self.last_queues = loads.ready, list(self.loads) or self.last_queues
         self.unserved = None if loads.ready > sum(it.ready for it in self.loads.values()) else set()
+        self._closed = {it: load.closed for it, load in loads.by_queue.items()} or self._closed
         short = {}
         for queue, load in self.loads.items():
             sent = max(self._sent.get(queue, 0), load.opened)

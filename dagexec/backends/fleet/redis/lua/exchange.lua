@@ -153,7 +153,7 @@ end
 
 local function record_report(about)
   if event == '' then return end
-  notify(run, about.owner, true)
+  notify(run, about.owner, closes_gate or not about.is_quiet)
   local position = append(run, event)
   if closes_gate then
     redis.call('HSET', key.run(run), 'gate', position)
@@ -240,6 +240,7 @@ if not is_chained then
   state.lease = lease
   taken = may_claim and claim(state, was_busy, about.owner) or {}
 end
+if about.is_quiet and #taken == 0 and event ~= '' then notify(run, about.owner, true) end
 state.assignments = #taken > 0 and announce(taken, is_chained) or ''
 local is_busy = #taken > 0 and 1 or 0
 if is_busy ~= was_busy then count_busy(run, queue, digits(is_busy - was_busy)) end

@@ -6,7 +6,7 @@
 local function read_run(run)
   local f = redis.call('HMGET', key.run(run),
     'owner', 'gate', 'acted', 'cap', 'busy', 'deadline', 'locked', 'linger', 'finished', 'applying',
-    'generation', 'extra')
+    'generation', 'extra', 'quiet_until')
   if not f[1] then return nil end
   local deadline = tonumber(f[6])
   local is_open = tonumber(f[2]) <= tonumber(f[3]) and not f[10] and (deadline == 0 or NOW < deadline)
@@ -18,5 +18,6 @@ local function read_run(run)
   return {
     owner = f[1], is_open = is_open, cap = f[4] - extra, busy = tonumber(f[5]),
     linger = f[8] == '1', finished = f[9], generation = f[11] or '0',
+    is_quiet = f[13] and NOW < tonumber(f[13]), -- Its owner need not be woken while work goes on.
   }
 end
