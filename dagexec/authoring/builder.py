@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dagexec.authoring.definition import WorkflowDefinition, with_keys
 from dagexec.authoring.linking import link_checked
 from dagexec.authoring.schedules import schedule_faults
 from dagexec.authoring.sub_workflows import with_sub_workflows
-from dagexec.authoring.written import WrittenWorkflow, with_keys
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model import limits
 from dagexec.model.graph import Graph, gc_paused
@@ -16,7 +16,7 @@ from dagexec.model.params import resolve
 from dagexec.model.specs import Task, all_specs
 
 
-class GraphBuilder(WrittenWorkflow):
+class GraphBuilder(WorkflowDefinition):
     """A workflow that can be compiled into a graph, with its sub-workflows."""
 
     sees_item = False

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
+from dagexec.authoring.definition import WorkflowDefinition
 from dagexec.authoring.fills import environment_texts, with_environment
 from dagexec.authoring.options import merge
-from dagexec.authoring.written import WrittenWorkflow
 from dagexec.errors import Fault
 from dagexec.model.nesting import KeyPath, given_params
 from dagexec.model.params import Param, resolve
@@ -123,7 +123,7 @@ def still_inherited(places: Places, options: Mapping[str, Any]) -> Places:
     )
 
 
-def shadowed_item_faults(inner: WrittenWorkflow, places: Places) -> Iterator[Fault]:
+def shadowed_item_faults(inner: WorkflowDefinition, places: Places) -> Iterator[Fault]:
     """Find fan-outs whose own item would take the place of the one that was passed down."""
     options = inner.own_options() if places else {}
     for task in inner.tasks if places else ():

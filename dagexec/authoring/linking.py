@@ -4,8 +4,8 @@ from collections.abc import Collection
 from itertools import islice
 
 from dagexec.authoring import placeholders
+from dagexec.authoring.definition import WorkflowDefinition
 from dagexec.authoring.input_fields import field_faults
-from dagexec.authoring.written import WrittenWorkflow
 from dagexec.errors import Fault
 from dagexec.model.cleanups import undoes_faults
 from dagexec.model.graph import Graph, gc_paused, link
@@ -13,7 +13,7 @@ from dagexec.model.specs import Settings, Task
 
 
 def link_checked(
-    written: WrittenWorkflow,
+    written: WorkflowDefinition,
     settings: Settings,
     tasks: list[Task],
     sees_item: bool,

@@ -9,9 +9,9 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from dagexec.authoring import inheritance, placeholders
+from dagexec.authoring.definition import Body, WorkflowDefinition, source_key, within
 from dagexec.authoring.linking import link_checked
 from dagexec.authoring.options import cache_key, merge
-from dagexec.authoring.written import Body, WrittenWorkflow, source_key, within
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model import limits
 from dagexec.model.nesting import given_params, seen_inside
@@ -24,7 +24,7 @@ _NAMES_OF_OPTIONS = 400
 class _Outer(NamedTuple):
     """The workflow around a sub-workflow."""
 
-    written: WrittenWorkflow
+    written: WorkflowDefinition
     settings: Settings
     """With every param that its tasks see."""
     sees_item: bool
@@ -36,7 +36,7 @@ class _Outer(NamedTuple):
 
 class _Compiled(NamedTuple):
     body: SubWorkflow
-    written: WrittenWorkflow
+    written: WorkflowDefinition
     tasks: int
     """With those of its own sub-workflows, as is `size`."""
     size: int
@@ -51,7 +51,7 @@ class _TooLarge(Exception):
 
 
 def with_sub_workflows(
-    written: WrittenWorkflow,
+    written: WorkflowDefinition,
     settings: Settings,
     tasks: list[Task],
     sees_item: bool,
@@ -74,7 +74,7 @@ class _Compiler:
 
     def __init__(self, run: Settings) -> None:
         self._run = run
-        self._read: dict[object, WrittenWorkflow] = {}
+        self._read: dict[object, WorkflowDefinition] = {}
         self._tasks = self._size = 0
 
     def with_bodies(self, outer: _Outer, tasks: list[Task], faults: list[Fault]) -> list[Task]:
@@ -148,10 +148,10 @@ class _Compiler:
         compiled = SubWorkflow(replace(own, defaults=inner.settings.defaults), tasks)
         return _Compiled(compiled, inner, self._tasks - tasks_before, self._size - size_before)
 
-    def _written(self, outer: _Outer, source: Any) -> WrittenWorkflow:
+    def _written(self, outer: _Outer, source: Any) -> WorkflowDefinition:
         if isinstance(source, str):
             inner = self._file(outer, source)
-        elif isinstance(source, WrittenWorkflow):
+        elif isinstance(source, WorkflowDefinition):
             inner = source
         elif (inner := self._read.get(id(source))) is None:  # type: ignore[assignment]
             inner = self._read[id(source)] = outer.written.read_mapping(source)
@@ -164,7 +164,7 @@ class _Compiler:
             raise _Refused(f"sub-workflows nest more than {limits.SUB_WORKFLOW_DEPTH} deep")
         return inner
 
-    def _file(self, outer: _Outer, name: str) -> WrittenWorkflow:
+    def _file(self, outer: _Outer, name: str) -> WorkflowDefinition:
         if outer.written.read_file is None:
             raise _Refused(
                 "a workflow that is given as text cannot include files; write it inline, or "
@@ -196,7 +196,7 @@ def _passed_faults(
         yield from placeholders.task_faults(seen, [holder], [holder], sees_item)
 
 
-def _size(inner: WrittenWorkflow, own: Settings, inherited: TaskSpec) -> int:
+def _size(inner: WorkflowDefinition, own: Settings, inherited: TaskSpec) -> int:
     """Estimate the bytes in which a sub-workflow is stored. Python's objects are left out."""
 
     def encoded(value: object) -> int:
@@ -213,11 +213,11 @@ def _size(inner: WrittenWorkflow, own: Settings, inherited: TaskSpec) -> int:
     return size
 
 
-def _identity(written: WrittenWorkflow) -> object:
+def _identity(written: WorkflowDefinition) -> object:
     return written.file or id(written)
 
 
-def _name(written: WrittenWorkflow) -> str:
+def _name(written: WorkflowDefinition) -> str:
     return written.file.name if written.file else written.settings.name
 
 

@@ -19,9 +19,9 @@ from dagexec.scheduler.reopening import unexplained_cleanups
 from dagexec.scheduler.rules import dooms_run, skipped_because
 from dagexec.scheduler.state import RunState
 from dagexec.service.items import item_label
+from dagexec.service.per_slot_hints import sharing_hint
 from dagexec.service.plans import eager_saving
 from dagexec.service.results import RunResult, state_of
-from dagexec.service.sharing_hints import sharing_hint
 
 _FAILURES_SHOWN = 10
 _RERUNS_SHOWN = 50

@@ -12,7 +12,7 @@ from typing import Any
 from dagexec.records.pages import PAGE
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
-from dagexec.server.allowance import Allowance
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.tasks import own_times
 from dagexec.service.listing import chosen
 
@@ -30,7 +30,7 @@ class CriticalPath:
         self.seconds: dict[int, float] | None = None
         """The time of each task on the path, in order; None until it is known."""
 
-    def advance(self, allowed: Allowance | None) -> None:
+    def advance(self, allowed: ReadBudget | None) -> None:
         """Go on as far as is allowed."""
         while self.seconds is None and (allowed is None or allowed.take()):
             next(self._work, None)

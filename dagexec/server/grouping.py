@@ -9,8 +9,8 @@ from dagexec.records.outlines import outline_of
 from dagexec.records.pages import PAGE
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
-from dagexec.server import allowance
-from dagexec.server.allowance import Allowance
+from dagexec.server import read_budget
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.tasks import overview, times_of
 from dagexec.service import listing
 from dagexec.service.listing import STATUSES, Mask, both, chosen, with_codes
@@ -36,7 +36,7 @@ class Grouping:
         ]
         """The only task of each box, if it has only one."""
 
-    def follow(self, allowed: Allowance) -> float:
+    def follow(self, allowed: ReadBudget) -> float:
         """Take in tasks that were added at run time. Returns the share that have a box."""
         state, box_of, unfollowed = self._state, self._box_of, self._unfollowed
         box_of += bytes([_NO_BOX]) * (state.size - len(box_of))
@@ -63,7 +63,7 @@ class Grouping:
 
     def report(self, now: float) -> dict[str, Any]:
         """Return the boxes as they stand, and the edges between them."""
-        read = self.follow(Allowance())
+        read = self.follow(ReadBudget())
         boxes = [self._box(box, counts, now) for box, counts in enumerate(self._counts())]
         return {"groups": boxes, "edges": self._outline.edges, "complete": read == 1, "read": read}
 
@@ -116,7 +116,7 @@ def _outline_within(state: RunState, owner: Node) -> Outline:
     members, name = listing.members_of(owner), owner.task.id
     if members.stop > state.size:  # Its page is ahead of the checkpoint.
         members = range(0)
-    if members and (owner.task.for_each is not None or len(members) > allowance.LEAST_TASKS):
+    if members and (owner.task.for_each is not None or len(members) > read_budget.LEAST_TASKS):
         label = f"{name}/*" if owner.task.for_each is None else f"{name}[*]"
         return Outline(bytes(len(members)), [label], [])
     nodes = list(map(state.nodes.__getitem__, members))

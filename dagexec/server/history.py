@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from dagexec.errors import NewerFormat, UnknownRun, UnreadableRun
 from dagexec.records.codec import RunInfo
 from dagexec.records.pages import PAGE
-from dagexec.server.allowance import Allowance
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.views import Views
 
 _Column: TypeAlias = dict[str, dict[str, Any]]
@@ -29,7 +29,7 @@ class History:
 
     def grid(self, runs: Sequence[RunInfo], now: float) -> dict[str, Any]:
         """Return the rows, in the newest run's order. A run that has no such task has no cell."""
-        allowed, columns, is_complete = Allowance(), [], True
+        allowed, columns, is_complete = ReadBudget(), [], True
         for info in runs:
             column = {} if info.is_expired else self._ended.get((info.id, info.finished))
             if column is None:

@@ -14,7 +14,7 @@ from dagexec.records.pages import PAGE
 from dagexec.records.reader import RunReader
 from dagexec.records.store import Store
 from dagexec.scheduler.ancestry import lineage
-from dagexec.server.allowance import Allowance
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.tasks import find
 from dagexec.service.output import Output, split_chunk, with_leads
 
@@ -171,7 +171,7 @@ class RunLog:
         """Read from a cursor until there is enough, or the request's allowance is used up."""
         bounds, step = ((0, cursor), -1) if backward else ((cursor, END), 1)
         pieces: list[_Piece] = []
-        allowed, pages = Allowance(), set[int]()
+        allowed, pages = ReadBudget(), set[int]()
         for position, chunk in self._chunks(cursor, backward):
             is_new_page = chunk.task // PAGE not in pages
             pages.add(chunk.task // PAGE)

@@ -15,7 +15,7 @@ from dagexec.records.pages import PAGE
 from dagexec.records.reader import RunReader, StoredState
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import CODES
-from dagexec.server.allowance import Allowance
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.tasks import times_of
 from dagexec.server.timeline import Timeline
 from dagexec.service.items import in_brief
@@ -78,7 +78,7 @@ class TaskIndex:
         """Since when each page has been, earliest first."""
         self.timeline = Timeline(reader.state)
 
-    def catch_up(self, allowed: Allowance, search: str = "") -> float:
+    def catch_up(self, allowed: ReadBudget, search: str = "") -> float:
         """Read pages that are new or have changed. Returns the share that is up to date.
 
         A task whose id is searched for comes first, then failed tasks and running ones.

@@ -23,8 +23,8 @@ from dagexec.model.nesting import Level
 from dagexec.model.refs import Ref
 from dagexec.model.specs import RatedPool, Settings, SubWorkflow, TaskSpec, capacity_of
 from dagexec.records.graphs import decode_graph
-from dagexec.runtime.archives import digest_of
 from dagexec.runtime.data.reading import refuse_in_argument
+from dagexec.runtime.snapshot_archive import digest_of
 
 _CHECKED_KINDS = {
     *("Name", "Names", "Variables", "Environment", "Folder", "Outputs", "Function", "Command"),

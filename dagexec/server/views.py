@@ -17,9 +17,9 @@ from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import SETTLED_CODES
 from dagexec.scheduler.state import RunState
 from dagexec.server import tasks
-from dagexec.server.allowance import Allowance
 from dagexec.server.critical_path import CriticalPath
 from dagexec.server.grouping import Grouping
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.task_index import TaskIndex
 from dagexec.service.why import Explainer
 
@@ -73,7 +73,7 @@ class View:
         The rows of settled tasks are kept, so that the next request gets further.
         """
         rows: list[dict[str, Any]] = []
-        allowed, pages = Allowance(), set[int]()
+        allowed, pages = ReadBudget(), set[int]()
         if len(self._rows) > _KEPT_ROWS:
             self._rows.clear()
         for index in indexes:
@@ -91,7 +91,7 @@ class View:
 
     def timeline(self, since: float | None, until: float | None, now: float) -> dict[str, Any]:
         """Describe the attempts between two times, and the critical path if it is known."""
-        state, allowed = self.state, Allowance()
+        state, allowed = self.state, ReadBudget()
         read, is_small, path = self.index.catch_up(allowed), state.size <= _SMALL_RUN, None
         is_due = is_small or state.ending is not None
         if is_due and read == 1:

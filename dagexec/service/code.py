@@ -87,7 +87,7 @@ def _snapshot(
     ship: bool | tuple[str, ...],
     own_path: Sequence[str],
 ) -> RunCode:
-    from dagexec.runtime import archives
+    from dagexec.runtime import snapshot_archive
     from dagexec.service.shipped_files import collect
 
     folder = Path(os.path.realpath(folder))
@@ -105,9 +105,9 @@ def _snapshot(
     for call in filter(None, calls):
         _require_module(call, searched, root, shipped)
     start, *imported = (str(it.relative_to(root)) for it in (folder, *path))
-    data = archives.pack(archives.Archive(start, imported, entries))
+    data = snapshot_archive.pack(snapshot_archive.Archive(start, imported, entries))
     code = replace(_located(folder, list(map(str, path))), packages=fingerprints.packages_of(calls))
-    return replace(code, snapshot=archives.digest_of(data), size=len(data), archive=data)
+    return replace(code, snapshot=snapshot_archive.digest_of(data), size=len(data), archive=data)
 
 
 def _chosen(root: Path, folder: Path, ship: bool | tuple[str, ...]) -> list[Path]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dagexec import settings
 from dagexec.model import limits
-from dagexec.runtime.archives import Entry, read_entries
+from dagexec.runtime.snapshot_archive import Entry, read_entries
 
 log = logging.getLogger("dagexec")
 

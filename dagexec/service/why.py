@@ -23,7 +23,7 @@ from dagexec.scheduler.rules import MOST_LOCK_REQUESTS, concurrency_of, name_of_
 from dagexec.scheduler.state import RunState
 from dagexec.service import listing
 from dagexec.service.items import item_label
-from dagexec.service.sharing_hints import could_share
+from dagexec.service.per_slot_hints import could_share
 
 _SEARCHED = 10_000
 """How many of a task's prerequisites are looked through for some to name."""

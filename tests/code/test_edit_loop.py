@@ -67,7 +67,9 @@ def count(gate: str, ctx: Context):
 @pytest.mark.parametrize("place", ["threads", "local", "fleet"])
 def test_progress_reaches_the_caller_and_other_readers(place, request, tmp_path):
     gate, events, seen = tmp_path / "gate", [], []
-    flow = Workflow(ship=["__init__.py", "conftest.py", Path(__file__).name, "../cli"])
+    flow = Workflow(
+        ship=["__init__.py", "conftest.py", Path(__file__).name, "../cli", "../launcher.py"]
+    )
     flow._builder.folder = Path(__file__).parent
     flow.add("count", count, args={"gate": str(gate)})
     fleet = request.getfixturevalue("bare") if place == "fleet" else None

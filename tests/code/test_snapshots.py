@@ -8,8 +8,8 @@ import pytest
 
 from dagexec import InvalidWorkflow, UsageError, Workflow
 from dagexec.model import limits
-from dagexec.runtime import archives
-from dagexec.runtime.archives import Archive, Entry
+from dagexec.runtime import snapshot_archive
+from dagexec.runtime.snapshot_archive import Archive, Entry
 from dagexec.service.code import describe
 from dagexec.service.preparation import Choices
 from tests.code.conftest import write
@@ -29,7 +29,7 @@ def git(folder, *arguments):
 
 def shipped(folder, ship=True):
     data = describe([], folder, ship).archive
-    return sorted(os.fsdecode(entry.path) for entry in archives._decode(data).entries)
+    return sorted(os.fsdecode(entry.path) for entry in snapshot_archive._decode(data).entries)
 
 
 @pytest.mark.parametrize("is_repository", [True, False])
@@ -163,15 +163,15 @@ def test_an_archive_cannot_lead_out_of_its_folder(tmp_path, project, archive):
         entry.path = entry.path.replace(b"{outside}", bytes(tmp_path))
 
     with pytest.raises((ValueError, FileExistsError)):
-        archives.unpack(archives.pack(archive), project)
+        snapshot_archive.unpack(snapshot_archive.pack(archive), project)
     assert os.listdir(tmp_path) == ["project"]
 
 
 def test_an_archive_that_unpacks_to_too_much_is_refused(project, monkeypatch):
     monkeypatch.setattr(limits, "SNAPSHOT_BYTES", 1000)
     monkeypatch.setattr(limits, "SNAPSHOT_FILES", 1)
-    large = archives.pack(Archive(".", [], [Entry(b"x", "file", bytes(10_000))]))
+    large = snapshot_archive.pack(Archive(".", [], [Entry(b"x", "file", bytes(10_000))]))
 
     for data in (large, zlib.compress(b"other"), b"cut"):
         with pytest.raises(ValueError, match="damaged or too large"):
-            archives.unpack(data, project)
+            snapshot_archive.unpack(data, project)

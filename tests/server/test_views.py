@@ -9,7 +9,7 @@ from dagexec import Workflow
 from dagexec.backends.local.sqlite.store import SqliteStore
 from dagexec.model.specs import Task, TaskSpec
 from dagexec.records.pages import PAGE, page_of
-from dagexec.server import allowance, views
+from dagexec.server import read_budget, views
 from dagexec.server.app import create_app
 from dagexec.server.rights import User
 from dagexec.server.tokens import Tokens
@@ -37,8 +37,8 @@ class CountingStore(SqliteStore):
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(allowance, "LEAST_TASKS", 2 * PAGE)
-    monkeypatch.setattr(allowance, "SECONDS", 0.0)
+    monkeypatch.setattr(read_budget, "LEAST_TASKS", 2 * PAGE)
+    monkeypatch.setattr(read_budget, "SECONDS", 0.0)
     monkeypatch.setattr(views, "_SMALL_RUN", PAGE)
     store = CountingStore(tmp_path)
     yield store

@@ -10,7 +10,7 @@ from dagexec.records.reader import RunReader
 from dagexec.records.selection import SelectedStatus, Selection
 from dagexec.scheduler.phases import TaskStatus
 from dagexec.server import runs, tasks
-from dagexec.server.allowance import Allowance
+from dagexec.server.read_budget import ReadBudget
 from dagexec.server.replies import Json
 from dagexec.server.routes import lists, shapes
 from dagexec.server.routes.dependencies import CachedViews, Caller, NamedRun, RunId, Service
@@ -91,7 +91,7 @@ def list_tasks(
 ) -> Json:
     """List a page of the run's tasks. `search` is text in the id or the item, in any case."""
     with views.open(info) as view:
-        state, why, allowed = view.state, Explainer(service.backend, view.reader), Allowance()
+        state, why, allowed = view.state, Explainer(service.backend, view.reader), ReadBudget()
         parent = None if owner is None else tasks.find(state, owner)
         is_one_level = top or (parent is not None and group is None)
         mask, read = listing.with_status(state, status, once=not is_one_level), 1.0

@@ -48,7 +48,7 @@ def send(store: RedisStore, run: str, code: RunCode) -> RunCode:
 
 def fetch(store: RedisStore, run: str, code: RunCode) -> bytes:
     """Return a run's snapshot. Raises ValueError if it cannot be had as it was sent."""
-    from dagexec.runtime.archives import digest_of
+    from dagexec.runtime.snapshot_archive import digest_of
     from dagexec.storage.failures import patiently
 
     if not code.is_in_storage:

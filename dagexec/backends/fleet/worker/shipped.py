@@ -20,7 +20,7 @@ from dagexec.backends.process.pool import RunnerPool
 from dagexec.backends.process.template_cache import CodeVersion
 from dagexec.engine.threads import in_background
 from dagexec.errors import StoreUnavailable, UnknownRun, UnreadableRun
-from dagexec.runtime import archives
+from dagexec.runtime import snapshot_archive
 from dagexec.runtime.host import RunContext
 
 log = logging.getLogger("dagexec.worker")
@@ -78,7 +78,7 @@ class ShippedFolders:
         fetch = partial(snapshots.fetch, self._store, run_context.run, run_context.code)
         data = retry_until_available(fetch)
         path.mkdir(0o700)
-        start, import_path = archives.unpack(data, path)
+        start, import_path = snapshot_archive.unpack(data, path)
         if is_submitters:
             with suppress(KeyError):  # Its tasks are then refused.
                 _give(path, pwd.getpwnam(run_context.user))

@@ -41,11 +41,11 @@ _NO_DEFAULTS = TaskSpec()
 class Body(NamedTuple):
     """A sub-workflow that has yet to be read."""
 
-    source: "str | Mapping[str, Any] | WrittenWorkflow"
+    source: "str | Mapping[str, Any] | WorkflowDefinition"
     passed_down: dict[str, Any]
 
 
-class WrittenWorkflow:
+class WorkflowDefinition:
     """It never refuses a task. It notes each fault, so that all can be reported together."""
 
     def __init__(self, keys: Mapping[str, Any], base: Settings | None = None) -> None:
@@ -58,9 +58,9 @@ class WrittenWorkflow:
         self.file: Path | None = None
         self.add_lines: Callable[[list[Fault]], list[Fault]] = list
         """Adds its file, and the line, to faults that have none."""
-        self.read_file: Callable[[Path], WrittenWorkflow] | None = None
+        self.read_file: Callable[[Path], WorkflowDefinition] | None = None
         """Reads a file that it includes. None if it may include no file."""
-        self.read_mapping: Callable[[Mapping[str, Any]], WrittenWorkflow] = _from_python
+        self.read_mapping: Callable[[Mapping[str, Any]], WorkflowDefinition] = _from_python
         """Reads a sub-workflow that is written inline."""
         self.args_are_data = False
         """Placeholders in `args` are filled in only for a fan-out, which has no other way."""
@@ -68,7 +68,7 @@ class WrittenWorkflow:
         """Its author cannot change the mappings that it is read from."""
         self.bodies: dict[int, Body] = {}
         """By the id of the empty `SubWorkflow` that stands for each."""
-        self.included: dict[str, WrittenWorkflow] = {}
+        self.included: dict[str, WorkflowDefinition] = {}
         """The sub-workflow of each task that has one, once it is read."""
         self.with_dots: list[int] = []
         """The tasks that may have a source written as `task.field` or `a | b`."""
@@ -326,10 +326,10 @@ def _with_body(
     return replace(options, call=call, run=run, named_needs=named, as_typed=as_typed, fills=fills)
 
 
-def _from_python(mapping: Mapping[str, Any]) -> WrittenWorkflow:
+def _from_python(mapping: Mapping[str, Any]) -> WorkflowDefinition:
     keys = dict(mapping)
     tasks = keys.pop("tasks", None) or {}
-    written = WrittenWorkflow(keys)
+    written = WorkflowDefinition(keys)
     written.is_private = True
     if not isinstance(tasks, Mapping):
         written.faults.append(Fault("must be a mapping of ids to tasks", ("tasks",)))

@@ -8,7 +8,7 @@ LEAST_TASKS = 16 * PAGE
 SECONDS = 0.04
 
 
-class Allowance:
+class ReadBudget:
     """A few pages of tasks however long they take, and then as many as there is time for."""
 
     def __init__(self) -> None:
