@@ -6,7 +6,9 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from fractions import Fraction
 from itertools import count
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ from dagexec.records.codec import FORMAT
 from dagexec.records.migrations import read_older
 from dagexec.records.writer import RunWriter
 from dagexec.testing.fleet import LocalFleet
+from dagexec.testing.waiting import wait_until
 from tests.conftest import ROOT
 from tests.store.samples import dumps, rich, workflows
 
@@ -47,10 +50,11 @@ class Sample(NamedTuple):
     def run(self, name):
         return self.client.get(self.recorded[name]["report"]["run"])
 
-    def serve(self):
+    def serve(self, *options):
         if self.fleet:
             self.fleet.start("coordinator")
-            self.fleet.start_worker("--allow-shell", imports=[rich.__name__, workflows.__name__])
+            imports = [rich.__name__, workflows.__name__]
+            self.fleet.start_worker("--allow-shell", *options, imports=imports)
 
     def resume(self, name):
         """A fleet's coordinator adopts unfinished runs unasked."""
@@ -64,14 +68,18 @@ def load(kind, request, tmp_path, monkeypatch):
     monkeypatch.setenv("DAGEXEC_LEASE", "2s")
 
     def load(name):
-        folder, fleet = SAMPLES / name, None
+        folder, fleet, storage = SAMPLES / name, None, ""
+        if (objects := folder / f"{kind}-storage.jsonl").exists():
+            dumps.load_storage(objects.read_text(), tmp_path / "home")
+            storage = tmp_path / "home/storage"
         if kind == "sqlite":
             dumps.load_sqlite((folder / "sqlite.sql").read_text(), tmp_path / "home")
             client = Client()
         else:
             url = request.getfixturevalue("dagexec_redis")
             dumps.load_redis((folder / "redis.jsonl").read_text(), url)
-            fleet = LocalFleet(url, namespace=dumps.NAMESPACE, cwd=ROOT)
+            env = {"DAGEXEC_STORAGE": str(storage)}
+            fleet = LocalFleet(url, namespace=dumps.NAMESPACE, cwd=ROOT, env=env)
             client = fleet.client
         request.addfinalizer((fleet or client).close)
         return Sample(client, fleet, json.loads((folder / f"{kind}.json").read_text()))
@@ -173,6 +181,36 @@ def test_a_samples_waiting_approval_can_be_given(load):
     run.approve("roll[0]/ask")
     result = sample.resume("asking").wait(60).raise_for_status()
     assert result["roll"].value == [{"release": "ASH"}]
+
+
+@BOTH_STORES
+def test_a_samples_stored_values_are_read(load):
+    data = load("format-2").run("stored").result()["data"].value
+    assert data.pop("array").tolist() == [0, 1, 2]
+    assert data.pop("table")["tree"].tolist() == workflows.names()
+    assert (data.pop("folder") / "index.html").read_text() == "welcome"
+    assert data == {
+        "coded": Fraction(1, 3),
+        "bytes": b"\0\1",
+        "infinity": inf,
+        "long": "long " * 14_000,
+    }
+
+
+@pytest.mark.parametrize("kind", ["redis"])
+def test_a_samples_registered_workflow_and_paused_queue_go_on(load):
+    sample = load("format-2")
+    client, queued = sample.client, sample.run("queued")
+    assert client.submit(workflows.queued(), key="key-queued").id == queued.id
+    assert client.workflow("yearly").paused
+    sample.serve("-Q", "default,paused")
+    wait_until(lambda: "paused by ada" in str(queued.why()), "the pause to hold")
+    client.resume(queue="paused")
+    client.resume(workflow="yearly")
+    assert queued.wait(60)["shout"].value == ["ASH", "ELM", "YEW"]
+    wait_until(lambda: len(client.runs(name="yearly", status="succeeded")) >= 2, "the backfill")
+    loaded = {client.get(it.id).wait(60)["load"].value for it in client.runs(name="yearly")}
+    assert loaded >= {"hello 2020-01-01", "hello 2021-01-01"}
 
 
 @BOTH_STORES

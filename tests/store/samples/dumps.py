@@ -65,6 +65,21 @@ def load_redis(text: str, url: str) -> None:
             redis.execute_command(_WRITE[kind], f"dagexec:{NAMESPACE}:{name}", *values)
 
 
+def dump_storage(folder: Path) -> str:
+    """A line for each object in a folder's `storage`, and for its `storage-id`."""
+    lines = []
+    for file in filter(Path.is_file, sorted([*folder.glob("storage/**/*"), folder / "storage-id"])):
+        content = file.read_bytes().decode("latin-1")
+        lines.append(json.dumps([str(file.relative_to(folder)), content]) + "\n")
+    return "".join(lines)
+
+
+def load_storage(text: str, folder: Path) -> None:
+    for name, content in map(json.loads, text.splitlines()):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode("latin-1"))
+
+
 def account(client: Client) -> dict[str, dict]:
     """All that a user can read of each run, by its workflow's name."""
     runs = {}

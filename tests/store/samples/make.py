@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dagexec import Client, Run
+from dagexec import Client, Run, Workflow
 from dagexec.records.codec import FORMAT
 from dagexec.testing.fleet import LocalFleet
 from dagexec.testing.redis_server import RedisServer
@@ -32,12 +32,19 @@ def main() -> None:
         with Client() as client:
             _record(client)
             files = {"sqlite.sql": dumps.dump_sqlite(scratch / "home")}
+            files["sqlite-storage.jsonl"] = dumps.dump_storage(scratch / "home")
             files["sqlite.json"] = dumps.account_text(client)
+        (storage := scratch / "storage").mkdir()
+        os.environ["DAGEXEC_STORAGE"] = str(storage)
         with RedisServer(scratch / "redis") as redis:
-            with LocalFleet(redis.url, namespace=dumps.NAMESPACE) as fleet:
+            env = {"DAGEXEC_STORAGE": str(storage)}
+            with LocalFleet(redis.url, namespace=dumps.NAMESPACE, env=env) as fleet:
                 fleet.start_worker("--allow-shell", imports=[workflows.__name__])
                 _record(fleet.client, redis.url, fleet.namespace)
+                with Client(redis.url, namespace=fleet.namespace, user="ada") as client:
+                    _leave_work_for_a_coordinator(client, scratch / "shipped")
                 files["redis.jsonl"] = dumps.dump_redis(redis.url)
+                files["redis-storage.jsonl"] = dumps.dump_storage(scratch)
             dumps.load_redis(files["redis.jsonl"], redis.url)  # Nothing is alive, as in a test.
             with Client(redis.url, namespace=dumps.NAMESPACE) as client:
                 files["redis.json"] = dumps.account_text(client)
@@ -55,7 +62,18 @@ def _record(client: Client, *fleet: str) -> None:
         return "at the gate" in run.logs()
 
     _run_until(client, fleet, ["asking"], is_asking)
-    _run_until(client, fleet, ["finished", "failing", "unfinished"], is_at_the_gate)
+    _run_until(client, fleet, ["stored", "finished", "failing", "unfinished"], is_at_the_gate)
+
+
+def _leave_work_for_a_coordinator(client: Client, folder: Path) -> None:
+    client.pause(queue="paused")
+    client.submit(workflows.queued(), key="key-queued")
+    folder.mkdir()
+    (folder / "greeting").write_text("hello")
+    (folder / "yearly.yaml").write_text(workflows.REGISTERED)
+    client.register(Workflow.load(folder / "yearly.yaml"))
+    client.backfill("yearly", "2020-01-01", "2021-01-01")
+    client.pause(workflow="yearly")
 
 
 def _run_until(client: Client, fleet: tuple[str, ...], names: list[str], is_there) -> None:

@@ -1,9 +1,12 @@
 """What the stored samples ran. They name these functions, so keep the names and the module's."""
 
 import os
+import tempfile
 import time
+from fractions import Fraction
+from pathlib import Path
 
-from dagexec import Context, Retry, Skip, Workflow
+from dagexec import Context, File, Retry, Skip, Workflow, codec
 
 HOLD = "SAMPLE_HOLD"
 """While this variable is set, `gate` never ends."""
@@ -44,6 +47,31 @@ def declines() -> None:
     raise Skip("nothing to do")
 
 
+def data():
+    """One of each kind of value that has a stored form of its own."""
+    import numpy
+    import pandas
+
+    (folder := Path(tempfile.mkdtemp(), "site")).mkdir()
+    (folder / "index.html").write_text("welcome")
+    return {
+        "array": numpy.arange(3),
+        "table": pandas.DataFrame({"tree": names()}),
+        "folder": File(folder),
+        "coded": Fraction(1, 3),
+        "bytes": b"\0\1",
+        "infinity": float("inf"),
+        "long": "long " * 14_000,
+    }
+
+
+codec(
+    Fraction,
+    write=lambda value, path: Path(path).write_text(str(value)),
+    read=lambda path: Fraction(Path(path).read_text()),
+)
+
+
 def gate() -> None:
     print("at the gate", flush=True)
     while HOLD in os.environ:
@@ -82,7 +110,34 @@ def asking() -> Workflow:
     return flow
 
 
-_KEYS = {"params": {"unit": "letters"}, "locks": ["sample"], "pools": {"api": 2}, "concurrency": 2}
+def stored() -> Workflow:
+    """Its values are in storage, and it leaves an entry in the cache and a notification."""
+    flow = Workflow("stored", notify=[{"to": "ops", "on": "succeeded"}], mode="eager")
+    flow.add("data", data)
+    flow.add("coded", run='cat "$DAGEXEC_INPUT_IT"', inputs={"it": "data.coded"}, value="stdout")
+    flow.add("cached", run="echo made", value="stdout", cache={"files": [], "ttl": "3650d"})
+    return flow
+
+
+def queued() -> Workflow:
+    """It waits on a paused queue, with a priority."""
+    flow = Workflow("queued", priority=5)
+    flow.add(
+        "shout", shout, for_each=names(), queue="paused", per_slot=2, resources={"memory": "1M"}
+    )
+    return flow
+
+
+REGISTERED = """
+name: yearly
+ship: true
+params: {day: {type: date}}
+schedule: {cron: "0 0 1 1 *", timezone: Europe/Berlin, param: day, catch_up: none}
+tasks:
+  load: {run: 'echo "$(cat greeting) $DAGEXEC_PARAM_DAY"', value: stdout}
+"""
+_KEYS = {"params": {"unit": "letters"}, "locks": ["sample"], "concurrency": 2}
+_KEYS["pools"] = {"api": 2, "rated": {"rate": "1000/s"}}
 
 
 def _with_every_feature(flow: Workflow) -> Workflow:
@@ -97,4 +152,8 @@ def _with_every_feature(flow: Workflow) -> Workflow:
     flow.add("poll", is_ready, poll=0.01)
     flow.add("declines", declines)
     flow.add("left_out", names, only_if="params.unit == 'words'")
+    needs = {"per_slot": 2, "resources": {"memory": "1M"}, "uses": ["rated"]}
+    flow.add("shared", shout, for_each="names", **needs)
+    flow.add("matrix", run="true", for_each={"os": ["a", "b"]}, env={"OS": "{item.os}"})
+    flow.add("undo", names, needs=["large"], when="incomplete", undoes=["large"])
     return flow
