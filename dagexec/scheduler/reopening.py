@@ -17,7 +17,8 @@ from dagexec.scheduler.state import RunState
 def unexplained_cleanups(state: RunState, start_from: Sequence[Node] = ()) -> list[str]:
     """Return the cleanups that ran without saying, by `undoes`, whose work they reverse.
 
-    Naming a task to start from answers for those after it, and those with nothing to redo above.
+    Naming a task to start from answers for those after it, unless it keeps a success that they
+    name under `needs`. It also answers for those with nothing to redo above.
     """
     ran = [
         node
@@ -40,15 +41,24 @@ def unexplained_cleanups(state: RunState, start_from: Sequence[Node] = ()) -> li
         ran = [
             node
             for node in ran
-            if not any(
-                it.index in redone or (it.index in named and it is not node)
-                for it in lineage(state, node)
-            )
+            if not _is_answered(state, node, named, redone)
             and (
                 node.upstream_failed or not all(state.nodes[it].is_complete for it in node.parents)
             )
         ]
     return [node.task.id for node in ran]
+
+
+def _is_answered(state: RunState, cleanup: Node, named: set[int], redone: set[int]) -> bool:
+    def is_redone(node: Node) -> bool:
+        return any(
+            it.index in redone or (it.index in named and it is not cleanup)
+            for it in lineage(state, node)
+        )
+
+    needs = map(state.nodes.__getitem__, cleanup.named_needs)
+    at_risk = (it for it in needs if it.phase == "succeeded" and not it.cleanup)
+    return is_redone(cleanup) and all(map(is_redone, at_risk))
 
 
 def reused_approvals(state: RunState, start_from: Sequence[Node]) -> list[str]:

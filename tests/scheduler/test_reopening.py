@@ -93,6 +93,17 @@ def test_naming_a_lost_task_its_fan_out_or_an_ancestor_lets_it_repeat(name):
     assert ("pay[0]" in run.having("failed")) == (name == "other")
 
 
+def test_starting_from_one_need_of_a_cleanup_does_not_trust_the_other():
+    run = Driver(
+        task("canary"), task("roll", "canary"), task("undo", "canary", "roll", when="failure")
+    )
+    run.succeed("canary")
+    run.fail("roll")
+    run.succeed("undo")
+    assert unexplained_cleanups(run.state, [run.state.node("roll")]) == ["undo"]
+    assert unexplained_cleanups(run.state, [run.state.node("canary")]) == []
+
+
 def test_starting_from_an_item_answers_for_the_cleanups_after_its_fan_out():
     run = Driver(task("load", for_each=2), task("tidy", "load", when="always"), task("other"))
     run.succeed("other")
