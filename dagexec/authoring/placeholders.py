@@ -1,5 +1,6 @@
 """Checks on all that may name a param or the item: names, `env`, `cwd`, `args` and `only_if`."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -12,10 +13,11 @@ from dagexec.authoring.outputs import collision_faults
 from dagexec.errors import Fault
 from dagexec.model.durations import format_duration
 from dagexec.model.graph import Graph
-from dagexec.model.names import PLACEHOLDER, fill
+from dagexec.model.names import PLACEHOLDER, fill, param_variable
 from dagexec.model.nesting import levels
 from dagexec.model.refs import Ref
 from dagexec.model.specs import (
+    Cache,
     RatedPool,
     Settings,
     Task,
@@ -102,10 +104,22 @@ def _faults(holder: TaskSpec | Settings, settings: Settings, has_item: bool) -> 
         yield Fault("must be one queue, with no comma or outer space", ("queue",))
     for place, text in environment_texts(holder) if holder.fills else ():
         yield from _text_faults(place, text, settings.params, has_item)
+    if holder.cache and holder.run:
+        yield from _cached_param_faults(holder.cache, str(holder.run), settings)
     if holder.approval:
         yield from _text_faults(("approval",), holder.approval, settings.params, has_item)
     for message in condition_faults(holder.only_if, settings, has_item) if holder.only_if else ():
         yield Fault(message, ("only_if",))
+
+
+def _cached_param_faults(cache: Cache, command: str, settings: Settings) -> Iterator[Fault]:
+    path = ("cache", "params")
+    for name in cache.params or ():
+        if name not in settings.params:
+            yield Fault(f"there is no param {name!r}{did_you_mean(name, settings.params)}", path)
+    for name in sorted(cache.withheld(settings.params)):
+        if re.search(rf"\b{param_variable(name)}\b", command):
+            yield Fault(f"must list {name!r}, since the command reads it", path)
 
 
 def _pool_fault(

@@ -99,6 +99,7 @@ def _cache(value: object) -> object:
 class CacheModel(Model):
     files: Names | None = Field(None, description="Globs of the files that it reads.")
     ttl: Lasting = Cache().ttl
+    params: Names | None = Field(None, description="The only params that a command is given.")
 
 
 CachePolicy = Annotated[

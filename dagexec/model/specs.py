@@ -127,6 +127,12 @@ class Cache(Struct, frozen=True):
     files: tuple[str, ...] | None = None
     """Globs. None if it does not say, which a command must."""
     ttl: float = 7 * 86400.0
+    params: tuple[str, ...] | None = None
+    """The only params of the run that a command is given. None if it gets them all."""
+
+    def withheld(self, params: Iterable[str]) -> set[str]:
+        """Return the params that a command is not given, and so does not depend on."""
+        return set() if self.params is None else set(params).difference(self.params)
 
 
 class Poll(Struct, frozen=True):

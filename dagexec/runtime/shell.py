@@ -144,6 +144,9 @@ class Shell:
         inherited = self._environment | _encoded(assignment.spec.env) | self._of_the_run
         for name in assignment.scope or ():  # One that is too large must not let the run's show.
             inherited.pop(_scoped_variable(name).encode(), None)
+        if cache := assignment.spec.cache:
+            for name in cache.withheld(host.run_context.settings.params):
+                inherited.pop(param_variable(name).encode(), None)
         return inherited | _encoded(own)
 
     def _value_variables(self, assignment: Assignment, host: Host) -> dict[str, str]:

@@ -190,6 +190,23 @@ def test_a_task_depends_on_the_outputs_of_its_needs_and_on_values_filled_in(plac
     assert found == [("a", False), ("b", False), ("b", True)]
 
 
+@on("fleet")
+def test_a_command_that_lists_its_params_gets_and_depends_on_no_other(place):
+    def flow(command, listed):
+        flow = place.flow(params={"commit": None, "target": None})
+        flow.add("a", run=command, value="stdout", cache={"files": [], "params": listed})
+        return flow
+
+    def run(commit, target):
+        params = {"commit": commit, "target": target}
+        result = place.run(flow("env | grep ^DAGEXEC_PARAM", ["target"]), params)["a"]
+        return result.value.removeprefix("DAGEXEC_PARAM_TARGET="), result.cached
+
+    assert [run(*it) for it in ("1x", "2x", "2y")] == [("x", False), ("x", True), ("y", False)]
+    with pytest.raises(InvalidWorkflow, match=r"(?s)mean 'target'.*must list 'commit'"):
+        flow("echo $DAGEXEC_PARAM_COMMIT", ["targt"]).check({"commit": "1", "target": "x"})
+
+
 @pytest.mark.parametrize("storage", ["storage", ""])
 def test_a_hit_puts_back_what_differs_and_nothing_outside_its_folder(fleet, tmp_path, storage):
     (work := tmp_path / "work").mkdir()

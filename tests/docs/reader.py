@@ -43,7 +43,7 @@ class Reader:
             r"https://dagexec\.example\.com|http://(127\.0\.0\.1|localhost):8765": (
                 f"http://127.0.0.1:{self._port}"
             ),
-            r"\b(jsons?|slack)://[^\s'\"]+": f"json://{listener}/",
+            r"\b(jsons?://|slack://|https://hooks\.)[^\s'\"]+": f"json://{listener}/",
             r"http://collector:4318": f"http://{listener}",
             r"/mnt/shared": str(folder),
         }

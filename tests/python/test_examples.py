@@ -3,11 +3,9 @@
 import gzip
 import json
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -65,37 +63,6 @@ def test_the_release_ships_nothing_when_lint_fails(examples, where, request):
 
     assert statuses == LINT_FAILED
     assert sorted(path.name for path in (file.parent / "dist").iterdir()) == ["build", "docs"]
-
-
-def test_the_etl_runs_as_a_script(examples):
-    printed = subprocess.check_output([sys.executable, examples / "etl/etl.py"], text=True)
-
-    assert printed == "loaded 5 orders\nAcme: 213.00 EUR\nBorealis: 384.31 EUR\nCobalt: 49.14 EUR\n"
-
-
-def test_the_etl_retries_while_its_database_is_locked(examples, tmp_path):
-    database = tmp_path / "warehouse.db"
-    command = [sys.executable, "-m", "dagexec", "run", examples / "etl/etl.py"]
-    command += ["-p", f"database={database}", "-p", "since=2024-03-03"]
-
-    with closing(sqlite3.connect(database)) as rival:
-        rival.execute("BEGIN EXCLUSIVE")
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as etl:
-            assert any(b"database is locked" in line for line in etl.stdout)
-            rival.rollback()
-            etl.communicate()
-        rows = rival.execute("SELECT * FROM sales ORDER BY 1").fetchall()
-
-    assert (etl.returncode, rows) == (0, [(1004, "Cobalt", 4914), (1005, "Borealis", 31025)])
-
-
-def test_the_etl_does_not_retry_what_cannot_succeed(examples):
-    with (examples / "etl/orders.csv").open("a") as orders:
-        orders.write("1006,2024-03-04T10:00:00Z,Acme,1,XTS\n")
-
-    transform = run(examples / "etl/etl.py", status=1)["transform"]
-
-    assert (transform["attempts"], transform["error"]["message"]) == (1, "no rate for XTS")
 
 
 def test_the_archive_tolerates_a_missing_file_and_removes_its_scratch_folder(examples, tmp_path):

@@ -29,8 +29,7 @@ def site(dagexec_redis, tmp_path_factory):
     """A user, and two workers. Each has a folder of its own, with a copy of the examples."""
     top = tmp_path_factory.mktemp("site")
     for name in ("user", "builders", "testers"):
-        for example in ("tables", "build"):
-            shutil.copytree(ROOT / "examples" / example, top / name, dirs_exist_ok=True)
+        shutil.copytree(ROOT / "examples/tables", top / name)
     env = {"DAGEXEC_STORAGE": str(top / "storage")}
     with LocalFleet(dagexec_redis, env=env, logs=top / "logs") as fleet:
         for name in ("builders", "testers"):
@@ -64,7 +63,7 @@ def test_the_pandas_etl_gives_what_its_functions_give_without_dagexec(site):
 
 def test_the_build_is_tested_on_another_worker_in_bounded_memory(site):
     user, fleet = site
-    flow = Workflow.load(user.folder / "image.yaml")
+    flow = Workflow.load(ROOT / "tests/values/image.yaml")
     # The parent of a command is the process that has stored or fetched its files.
     peak = "awk '/VmHWM/ {print $2 / 1024}' /proc/$PPID/status"
     for queue in ("builders", "testers"):

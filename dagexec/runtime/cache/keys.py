@@ -145,6 +145,7 @@ class KeyMaker:
                 params &= signature.parameters.keys() - given
         else:
             code = self._of_commands_variables(spec)
+            params -= spec.cache.withheld(params) if spec.cache else set()
         parts = [
             (_VERSION, sys.platform, os.uname().machine, settings.name, code),
             {name: it for name, it in asdict(spec).items() if name not in _NO_BEARING},

@@ -1,9 +1,4 @@
 # Builds an image on one machine and tests it on another. They need share no folder.
-#
-#   dagexec run examples/build/image.yaml -p megabytes=1024
-#   dagexec get last build.image -o disk.img
-#
-# On a fleet, one worker has `-Q builders` and another `-Q testers`.
 name: image
 params: {megabytes: 8}
 tasks:
