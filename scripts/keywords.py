@@ -1,7 +1,7 @@
 """Print dagexec/authoring/keywords.py, from the keys that dagexec/model/specs.py declares."""
 
-from dagexec.authoring import kinds, policies, schedules
-from dagexec.authoring.schema import DEFAULTS_KEYS, TASK_KEYS, WORKFLOW_KEYS
+from dagexec.authoring import kinds
+from dagexec.authoring.schema import DEFAULTS_KEYS, KINDS, TASK_KEYS, WORKFLOW_KEYS
 
 HEADER = '''\
 """The keys of a workflow file as Python keywords, for type checkers.
@@ -27,11 +27,7 @@ def static_type(field):
     """Return the source of the type that a keyword takes."""
     if field.key.kind == "Defaults":
         return "OptionKeys"
-    kind = (
-        (vars(kinds) | vars(policies) | vars(schedules))[field.key.kind]
-        if field.key.kind
-        else field.type
-    )
+    kind = KINDS[field.key.kind] if field.key.kind else field.type
     accepted = [it for it in getattr(kind, "__metadata__", ()) if isinstance(it, kinds.Accepts)]
     if accepted:
         return accepted[-1].source

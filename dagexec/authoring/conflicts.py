@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from dagexec.model.keys import key_fields
 from dagexec.model.names import input_variable
 from dagexec.model.resources import DEVICES_VARIABLE, GPU
 from dagexec.model.specs import Task, TaskSpec
@@ -16,28 +17,33 @@ PASSED_DOWN = (
 """The options that a `workflow` task hands to its tasks, and does not have itself."""
 
 _LOCKS = ("locks", "shared_locks", "uses")
-_NOT_FOR_WORKFLOWS = ("poll", "cache", "outputs", "value", "per_slot")
-_NOT_FOR_APPROVALS = (
-    *(*PASSED_DOWN, *_LOCKS, "retry", "poll", "cache"),
-    *("outputs", "value", "args", "inputs", "item_as", "per_slot"),
+_FOR_ANY_TASK = (
+    *(*BODIES, "needs", "when", "only_if", "undoes", "allow_failure", "timeout", "delay"),
+    *("for_each", "concurrency", "serial"),
 )
+_FOR_WORKFLOWS = (*_FOR_ANY_TASK, *PASSED_DOWN, *_LOCKS, "retry", "args", "inputs", "item_as")
 
 
 def misplaced_keys(keys: Mapping[str, Any]) -> dict[str, str]:
-    """Return the keys that an approval or a `workflow` task does not take, each with the reason."""
+    """Return the keys that an approval or a `workflow` task does not take, each with the reason.
+
+    They take only the keys that are listed here, so that a new option is never silently ignored.
+    """
     found = {}
+    options = key_fields(TaskSpec) | key_fields(Task)
+    given = [key for key, value in keys.items() if value is not None and key in options]
     if keys.get("workflow") is not None:
-        for key in _NOT_FOR_WORKFLOWS:
+        for key in (it for it in given if it not in _FOR_WORKFLOWS):
             where = "its tasks or its defaults" if key == "cache" else "its tasks"
             found[key] = f"is not for a task with 'workflow'; set it on {where}"
     elif keys.get("approval") is not None:
-        found = dict.fromkeys(
-            _NOT_FOR_APPROVALS, "means nothing to an approval, which runs nowhere"
-        )
-        found |= dict.fromkeys(
-            _LOCKS, "an approval holds nothing; put it in a 'workflow' task that holds this"
-        )
-    return {key: reason for key, reason in found.items() if keys.get(key) is not None}
+        for key in (it for it in given if it not in _FOR_ANY_TASK):
+            found[key] = (
+                "an approval holds nothing; put it in a 'workflow' task that holds this"
+                if key in _LOCKS
+                else "means nothing to an approval, which runs nowhere"
+            )
+    return found
 
 
 def conflicts(

@@ -18,7 +18,6 @@ from dagexec.authoring.products import read_lists
 from dagexec.model import conditions, limits
 from dagexec.model.durations import PATTERN, parse_duration
 from dagexec.model.names import name_fault
-from dagexec.model.notify import MOST_SUBSCRIPTIONS, Occasion, Subscription
 from dagexec.model.params import ParamType
 from dagexec.model.refs import Held, as_text
 
@@ -69,7 +68,8 @@ def _output_path(path: str) -> str:
     return path
 
 
-def _listed(value: object) -> object:
+def as_list(value: object) -> object:
+    """Take one name for a list of it."""
     return (value,) if isinstance(value, str) else value
 
 
@@ -77,7 +77,7 @@ def _task_ids(value: object) -> object:
     listed = value if isinstance(value, list | tuple) else [value]
     if any(callable(each) or hasattr(each, "then") for each in listed):
         raise ValueError("takes the ids of tasks, or the handles that add() returns")
-    return _listed(value)
+    return as_list(value)
 
 
 def _weighted(value: object) -> object:
@@ -229,9 +229,9 @@ Text = Annotated[
 ]
 Folder = Annotated[Text, Accepts("str | PathLike[str]")]
 Name = Annotated[Text, AfterValidator(_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed), _ONE_OR_MORE, _TEXTS]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list), _ONE_OR_MORE, _TEXTS]
 Variable = Annotated[Text, AfterValidator(_variable)]
-Variables = Annotated[tuple[Variable, ...], BeforeValidator(_listed), _ONE_OR_MORE, _TEXTS]
+Variables = Annotated[tuple[Variable, ...], BeforeValidator(as_list), _ONE_OR_MORE, _TEXTS]
 Environment = Annotated[
     dict[Variable, Annotated[Text, _schema(*_SCALARS, "null")]],
     Accepts("Mapping[str, str | int | float | PathLike[str]]"),
@@ -313,39 +313,3 @@ Param = Annotated[
     WithJsonSchema({"anyOf": [_DECLARATION, {"not": {"type": "object", **_HAS_DECLARING_KEY}}]}),
 ]
 Params = Annotated[dict[Name, Param], Accepts("Mapping[str, Any]")]
-
-
-def _destination(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):  # Not quoted: it may be a secret URL.
-        raise ValueError(
-            "must be a name of letters, digits, '_' and '-', such as ops; its URL belongs in the"
-            " coordinator's DAGEXEC_NOTIFY_OPS"
-        )
-    return name
-
-
-def _subscriptions(value: object) -> object:
-    listed = value if isinstance(value, list | tuple) else [value]
-    if len(listed) > MOST_SUBSCRIPTIONS:
-        raise ValueError(f"may have at most {MOST_SUBSCRIPTIONS} entries")
-    return [it if isinstance(it, Mapping) else {"to": it} for it in listed]
-
-
-class SubscriptionModel(Model):
-    to: Annotated[Text, AfterValidator(_destination)] = Field(description="A destination's name.")
-    on: Annotated[
-        list[Occasion],
-        Field(min_length=1),
-        BeforeValidator(_listed, json_schema_input_type=Occasion | list[Occasion]),
-    ] = list(Subscription("").on)
-
-
-Subscriptions = Annotated[
-    list[SubscriptionModel],
-    BeforeValidator(
-        _subscriptions,
-        json_schema_input_type=str | SubscriptionModel | list[str | SubscriptionModel],
-    ),
-    AfterValidator(lambda models: tuple(Subscription(it.to, tuple(it.on)) for it in models)),
-    Accepts("str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]"),
-]

@@ -8,10 +8,9 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
-from dagexec.authoring import habits, kinds, policies
+from dagexec.authoring import habits, kinds, notify, policies, schedules
 from dagexec.authoring.conflicts import BODIES
 from dagexec.authoring.kinds import Model
-from dagexec.authoring.schedules import ScheduleModel, Timetable
 from dagexec.errors import Fault
 from dagexec.model import limits
 from dagexec.model.keys import KeyField, key_fields
@@ -33,6 +32,8 @@ _POLICIES: dict[str, type[Model]] = {
     "cache": policies.CacheModel,
 }
 
+KINDS = vars(kinds) | vars(policies) | vars(schedules) | vars(notify)
+"""What the name in a `Key` refers to."""
 WORKFLOW_KEYS = key_fields(Settings)
 TASK_KEYS = key_fields(TaskSpec) | key_fields(Task)
 DEFAULTS_KEYS = {name: it for name, it in key_fields(TaskSpec).items() if it.key.in_defaults}
@@ -41,7 +42,7 @@ BODY_KEYS = frozenset({*BODIES, *key_fields(Task)})
 
 
 def _model(name: str, declared: Mapping[str, KeyField], **more_kinds: Any) -> type[Model]:
-    known = vars(kinds) | vars(policies) | more_kinds
+    known = KINDS | more_kinds
     fields: dict[str, Any] = {}
     for field, (own_type, key) in declared.items():
         kind = known[key.kind] if key.kind else own_type
@@ -52,7 +53,7 @@ def _model(name: str, declared: Mapping[str, KeyField], **more_kinds: Any) -> ty
 BodyModel = _model("BodyModel", {k: it for k, it in TASK_KEYS.items() if k in BODY_KEYS})
 OptionsModel = _model("OptionsModel", {k: it for k, it in TASK_KEYS.items() if k not in BODY_KEYS})
 DefaultsModel = _model("DefaultsModel", DEFAULTS_KEYS)
-SettingsModel = _model("SettingsModel", WORKFLOW_KEYS, Defaults=DefaultsModel, Timetable=Timetable)
+SettingsModel = _model("SettingsModel", WORKFLOW_KEYS, Defaults=DefaultsModel)
 
 
 def json_schema() -> dict[str, Any]:
@@ -122,11 +123,11 @@ def _key_hint(path: tuple[str, ...]) -> str:
     if not within:
         known = [*WORKFLOW_KEYS, "tasks"]
     elif within[0] == "notify":
-        known = kinds.SubscriptionModel.model_fields
+        known = notify.SubscriptionModel.model_fields
     elif within == ["defaults"]:
         known = DEFAULTS_KEYS
     elif within == ["schedule"]:
-        known = ScheduleModel.model_fields
+        known = schedules.ScheduleModel.model_fields
     elif within[0] == "pools":
         known = policies.PoolModel.model_fields
     elif within[-1] in _POLICIES and within[:-1] != ["tasks"]:
