@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from dagexec.authoring import habits
+from dagexec.authoring import hints
 from dagexec.authoring.conditions import condition_faults
 from dagexec.authoring.fills import environment_texts
 from dagexec.authoring.outputs import collision_faults
@@ -94,7 +94,7 @@ def _faults(holder: TaskSpec | Settings, settings: Settings, has_item: bool) -> 
             yield Fault(message, (key,))
     for pool, weight in holder.uses.items():
         if pool not in settings.pools:
-            hint = did_you_mean(pool, settings.pools) or habits.about_pool(pool)
+            hint = did_you_mean(pool, settings.pools) or hints.about_pool(pool)
             yield Fault(f"pool {pool!r} is not declared under 'pools'{hint}", ("uses",))
         elif message := _pool_fault(holder, pool, settings.pools[pool], weight):
             yield Fault(message, ("uses",))
@@ -198,7 +198,7 @@ def _names(holder: TaskSpec | Settings) -> Iterator[tuple[str, str]]:
 def _name_fault(name: str, params: Mapping[str, Any], has_item: bool) -> str | None:
     for key in PLACEHOLDER.findall(name):
         if message := _key_fault(key, params, has_item):
-            return habits.about_expression(name) or message
+            return hints.about_expression(name) or message
 
     def is_known(key: str) -> bool:
         return not is_item(key) and params[param_of(key, params) or ""] is not None

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
-from dagexec.authoring import habits, kinds, notify, policies, schedules
+from dagexec.authoring import hints, kinds, notify, policies, schedules
 from dagexec.authoring.conflicts import BODIES
 from dagexec.authoring.kinds import Model
 from dagexec.errors import Fault
@@ -111,7 +111,7 @@ def _fault(detail: Mapping[str, Any], path: tuple[str, ...], hint: bool) -> Faul
         path = path[:-1]  # A bare count is read as {capacity: count}.
     message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if detail["type"] == "literal_error" and path[-1] == "when":
-        message += habits.about_when(written)
+        message += hints.about_when(written)
     if detail["type"] == "invalid_key" and written is True:
         message = "YAML 1.1 reads a bare 'on' as true; put it in quotes"
     return Fault(_WORDING.get(detail["type"], message), path)

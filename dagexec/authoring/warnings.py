@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from dagexec.authoring import habits, typos
+from dagexec.authoring import hints, typos
 from dagexec.authoring.builder import GraphBuilder
 from dagexec.authoring.fills import environment_texts
 from dagexec.authoring.outputs import unshared_outputs
@@ -61,7 +61,7 @@ def _about_spec(spec: TaskSpec, path: KeyPath) -> Iterator[Fault]:
         yield Fault(message, (*path, "run"))
     for place, text in environment_texts(spec):
         is_folder = place == ("cwd",)
-        if message := habits.about_expression(text) or habits.about_variable(
+        if message := hints.about_expression(text) or hints.about_variable(
             text, is_folder=is_folder
         ):
             yield Fault(message, (*path, *place))
@@ -70,7 +70,7 @@ def _about_spec(spec: TaskSpec, path: KeyPath) -> Iterator[Fault]:
     if any("$DAGEXEC_" in name for name in (*spec.locks, *spec.shared_locks, spec.queue)):
         message = "variables are not filled into names; write {params.NAME} or {item}"
         yield Fault(message, path)
-    if spec.approval and (message := habits.about_expression(spec.approval)):
+    if spec.approval and (message := hints.about_expression(spec.approval)):
         yield Fault(message, (*path, "approval"))
 
 
@@ -82,7 +82,7 @@ def _about_poll(spec: TaskSpec, path: KeyPath) -> Iterator[Fault]:
 
 
 def _about_command(command: str) -> str | None:
-    if message := habits.about_expression(command, in_command=True):
+    if message := hints.about_expression(command, in_command=True):
         return message
     if not (found := _PLACEHOLDER.search(command)):
         return None
@@ -107,7 +107,7 @@ def _about_variables(graph: Graph) -> Iterator[Fault]:
 def _about_args(task: Task) -> Iterator[Fault]:
     for name, literal in (task.args or {}).items():
         for text in texts_in(literal) if type(literal) is bytes and b"{{" in literal else ():
-            if message := habits.about_expression(text):
+            if message := hints.about_expression(text):
                 yield Fault(message, ("tasks", task.id, "args", name))
 
 
