@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/reference/guarantees.md lists them for users."""
+"""The sizes past which input is refused. docs/reference/limits.md lists them for users."""
 
 FILE_BYTES = 256 * 2**20
 FILE_VALUES = 25_000_000

@@ -238,7 +238,7 @@ def _fleet(store: "RedisStore", facts: Mapping[str, str]) -> Iterator[Finding]:
         yield from _notifications(store, membership)
         for mismatch in membership.of_other_formats():
             yield Finding(
-                "format", "warning", mismatch, 'see "Upgrading dagexec" in docs/reference/fleet.md'
+                "format", "warning", mismatch, 'see "Upgrading" in CHANGELOG.md'
             )
 
 
