@@ -83,7 +83,7 @@ def test_every_route():
         for path, methods in document["paths"].items()
         for method in methods
     }
-    listed = {("GET", "/metrics")}
+    listed = {("GET", "/metrics"), ("POST", "/api/client/OPERATION")}  # These are in the text.
     for method, path, others in re.findall(r"^\| `(\w+) (/\S*)`([^|]*)", REFERENCE["http"], re.M):
         siblings = (path.rpartition("/")[0] + it for it in re.findall(r"`(/\w+)`", others))
         listed |= {(method, it) for it in (path, *siblings)}

@@ -6,13 +6,14 @@ import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 from dagexec.testing.fleet import LocalFleet
 from tests import launcher
 from tests.docs.checks import check_shell
-from tests.docs.pages import PAGES, blocks_in, name_of, prose_in
+from tests.docs.pages import PAGES, ROOT, blocks_in, name_of, prose_in
 from tests.docs.reader import Reader
 
 
@@ -72,6 +73,17 @@ def test_commands_in_the_text_exist(page):
     assert not re.search(r"```|~~~|\n\n {4,}[^ \d*-]", prose), "a block that no test would see"
     for command in re.findall(r"`(dagexec [^`]+)`", prose):
         check_shell(command)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_each_file_that_a_page_gives_is_used(page):
+    blocks = [it for it in blocks_in(page.read_text()) if not it.why_not_run]
+    for block in blocks:
+        if block.title and not (ROOT / block.title).exists():
+            names = Path(block.title).with_suffix("").parts
+            if names[-1].startswith(("test_", "conftest")):
+                names = ["pytest"]
+            assert any(name in it.text for name in names for it in blocks if it is not block), names
 
 
 @pytest.mark.parametrize(
