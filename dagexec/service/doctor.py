@@ -237,9 +237,7 @@ def _fleet(store: "RedisStore", facts: Mapping[str, str]) -> Iterator[Finding]:
         yield from _storage(store, membership)
         yield from _notifications(store, membership)
         for mismatch in membership.of_other_formats():
-            yield Finding(
-                "format", "warning", mismatch, 'see "Upgrading" in CHANGELOG.md'
-            )
+            yield Finding("format", "warning", mismatch, 'see "Upgrading" in CHANGELOG.md')
 
 
 def _paused_workflows(store: "RedisStore") -> Iterator[Finding]:
