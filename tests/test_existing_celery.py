@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -268,16 +269,19 @@ def test_the_teams_loader_is_not_used_for_dagexecs_app(team_program, tmp_path):
     team_program("run_a_workflow()", CELERY_LOADER="default")
 
 
-@pytest.mark.parametrize("script", ["before.py", "after.py"])
-def test_the_example_gives_one_answer_as_a_canvas_and_as_a_workflow(script):
-    output = subprocess.check_output([sys.executable, ROOT / "examples/from_celery" / script])
-    assert output == b"Ada owes 14.30\n"
-
-
-def test_the_example_runs_from_the_command_line():
-    command = [sys.executable, "-m", "dagexec", "run", "after.py:flow", "-j1", "--json"]
-    report = json.loads(subprocess.check_output(command, cwd=ROOT / "examples/from_celery"))
-    assert report["tasks"]["invoice"]["value"] == "Ada owes 14.30"
+def test_the_example_gives_one_answer_as_a_canvas_and_as_a_workflow(tmp_path):
+    shutil.copytree(ROOT / "examples/from_celery", tmp_path, dirs_exist_ok=True)
+    code = """if True:
+        from django.core.management import call_command
+        from shop import canvas, flows
+        call_command("migrate", run_syncdb=True, verbosity=0)
+        from shop.models import Order
+        first, second = (Order.objects.create(products=["tea", "jam"]) for _ in range(2))
+        print(canvas.checkout(first).apply().get())
+        print(flows.checkout.run({"order_id": second.pk})["receipt"].value)
+    """
+    command = [sys.executable, "-m", "django", "shell", "-v0", "--settings=mysite.settings", "-c"]
+    assert subprocess.check_output([*command, code], cwd=tmp_path) == b"You paid 4.40\n" * 2
 
 
 def test_a_signature_is_told_to_give_the_task_itself():

@@ -2,10 +2,11 @@
 # Stands in for ssh and a load balancer. Each action may be repeated, as after a lost worker.
 set -eu
 action=$1 name=${2:-}
-host=dist/hosts/$name
+site=${SITE:-dist}
+host=$site/hosts/$name
 
-if [[ ! -d dist/hosts/web-40 ]]; then
-  mkdir -p dist/hosts/{canary,web-{01..40}}
+if [[ ! -d $site/hosts/web-6 ]]; then
+  mkdir -p "$site"/hosts/{canary,web-{1..6}}
 fi
 version=1.0
 if [[ -s $host/version ]]; then
@@ -14,14 +15,14 @@ fi
 
 case $action in
   list)
-    printf -v names '"%s",' web-{01..40}
+    printf -v names '"%s",' web-{1..6}
     echo "[${names%,}]"
     ;;
   version)
     echo "$version"
     ;;
   drain | serve)
-    echo "$action $name" >> dist/balancer.log
+    echo "$action $name" >> "$site/balancer.log"
     ;;
   install)
     echo "$3" > "$host/version"

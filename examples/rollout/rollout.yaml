@@ -1,13 +1,8 @@
-# A rolling deploy: a canary, an approval, then 40 hosts in batches of 5. If a host is not healthy,
+# A rolling deploy: a canary, an approval, then six hosts in batches of two. If a host is not healthy,
 # no further batch starts, and every host that was touched gets the old version back. The hosts are
-# folders under dist/hosts. For a fleet, start its workers in this folder.
+# folders under $SITE/hosts, or dist/hosts. docs/how-to/rolling-deploy.md goes through it.
 #
 #   dagexec run rollout.yaml -p version=2.0
-#
-#   echo 3.0 > dist/hosts/web-17/broken
-#   dagexec run rollout.yaml -p version=3.0 -p env=prod     # asks, stops at web-17, rolls back
-#   rm dist/hosts/web-17/broken
-#   dagexec retry last                                      # redoes the canary, so it asks again
 name: rollout
 
 params:
@@ -25,8 +20,10 @@ tasks:
     args: {host: canary}
     inputs: {fallback: live}
 
+  baked: {run: ./host.sh check canary, needs: canary, delay: 200ms}  # Give a real one 10m.
+
   sign-off:
-    needs: canary
+    needs: baked
     only_if: params.env == "prod"
     approval: The canary runs {params.version}. Go on?
     timeout: 4h
@@ -36,7 +33,8 @@ tasks:
     when: no_failure
     for_each: hosts
     item_as: host
-    serial: 5
+    serial: 2
+    timeout: 5m
     workflow: upgrade.yaml
     inputs: {fallback: live}
 

@@ -5,7 +5,7 @@ params:
   fallback: {type: text, description: What the host gets if the version does not work}
 
 # Held from the drain until the host serves again, by upgrades and rollbacks alike.
-pools: {out-of-service: 5}
+pools: {out-of-service: 2}
 uses: [out-of-service]
 
 defaults:

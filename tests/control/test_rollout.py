@@ -11,12 +11,12 @@ from dagexec.testing.waiting import wait_until
 from tests.conftest import ROOT
 from tests.control.support import SHORT_LEASE, kill, wait_until_it
 
-HOSTS = ["canary", *(f"web-{number:02}" for number in range(1, 41))]
+HOSTS = ["canary", *(f"web-{number}" for number in range(1, 7))]
 PROD = {"version": "2.0", "env": "prod"}
 
 
 class Site:
-    """A copy of the example, in which web-07 cannot run version 2.0."""
+    """A copy of the example, in which web-3 cannot run version 2.0."""
 
     def __init__(self, folder):
         shutil.copytree(
@@ -28,10 +28,10 @@ class Site:
         self.folder, self.hosts = folder, folder / "dist/hosts"
         for host in HOSTS:
             (self.hosts / host).mkdir(parents=True)
-        (self.hosts / "web-07/broken").write_text("2.0")
+        (self.hosts / "web-3/broken").write_text("2.0")
 
     def mend(self):
-        (self.hosts / "web-07/broken").unlink()
+        (self.hosts / "web-3/broken").unlink()
 
     def versions(self):
         """Return the version of each host on which one was ever installed."""
@@ -42,7 +42,7 @@ class Site:
         for line in (self.folder / "dist/balancer.log").read_text().splitlines():
             action, host = line.split()
             out = out | {host} if action == "drain" else out - {host}
-            assert len(out) <= 5, out
+            assert len(out) <= 2, out
         assert not out
 
     def assert_rolled_back(self, hosts):
@@ -69,7 +69,7 @@ def fleet(dagexec_redis, site):
 
 
 def serve(fleet):
-    return [fleet.start("worker", "-c", "8", "--allow-shell"), fleet.start("coordinator")]
+    return [fleet.start("worker", "-c", "4", "--allow-shell"), fleet.start("coordinator")]
 
 
 def approved(run):
@@ -81,9 +81,9 @@ def approved(run):
 def assert_stopped_and_retried(site, run):
     result = run.wait(60)
     assert result.status == "failed"
-    assert "web-07 cannot run 2.0" in result["roll[6]/healthy"].error.message
-    assert [it.id for it in result.failures] == ["roll", "roll[6]", "roll[6]/healthy"]
-    site.assert_rolled_back(HOSTS[:11])
+    assert "web-3 cannot run 2.0" in result["roll[2]/healthy"].error.message
+    assert [it.id for it in result.failures] == ["roll", "roll[2]", "roll[2]/healthy"]
+    site.assert_rolled_back(HOSTS[:5])
     site.mend()
     assert approved(run.retry()).wait(60).ok
     site.assert_deployed()
@@ -102,19 +102,19 @@ def test_a_rejection_or_a_bad_host_is_rolled_back_and_a_retry_finishes(site, fle
 
 def test_the_same_holds_if_the_worker_and_the_coordinator_are_killed_midway(site, fleet):
     members = serve(fleet)
-    os.mkfifo(stuck := site.hosts / "web-09/starting")  # Its install waits for a reader.
+    os.mkfifo(stuck := site.hosts / "web-4/starting")  # Its install waits for a reader.
     run = approved(fleet.client.submit(Workflow.load(site.folder / "rollout.yaml"), PROD))
-    wait_until(lambda: site.versions().get("web-09"), "the install on web-09")
+    wait_until(lambda: site.versions().get("web-4"), "the install on web-4")
     kill(*members)
     stuck.unlink()
     serve(fleet)
-    assert run.wait(60)["roll[8]/install"].attempts > 1
+    assert run.wait(60)["roll[3]/install"].attempts > 1
     assert_stopped_and_retried(site, run)
 
 
 def test_the_same_holds_on_one_machine_where_staging_needs_no_approval(site, user):
     user.run("run rollout.yaml -p version=2.0 -j 8", status=1)
-    site.assert_rolled_back(HOSTS[:11])
+    site.assert_rolled_back(HOSTS[:5])
     site.mend()
     user.run("retry last")
     site.assert_deployed()
