@@ -47,7 +47,7 @@ class GraphBuilder(WorkflowDefinition):
         with gc_paused():
             tasks = self.resolved_tasks(outside.__contains__)
             tasks = with_sub_workflows(self, settings, tasks, self.sees_item, faults)
-            if not (self.has_mode or (overrides or {}).get("mode")) and self._polls(tasks):
+            if not (self.has_mode or (overrides or {}).get("mode")) and self._waits(tasks):
                 settings = replace(settings, mode="eager")  # Or its wait would hold up later waves.
             graph, found = link_checked(self, settings, tasks, self.sees_item, outside=outside)
         faults += found
@@ -62,8 +62,10 @@ class GraphBuilder(WorkflowDefinition):
         if faults:
             raise InvalidWorkflow(self.locate(faults))
 
-    def _polls(self, tasks: list[Task]) -> bool:
-        return any(spec.poll for spec in all_specs(tasks if self.bodies else self.first_users()))
+    def _waits(self, tasks: list[Task]) -> bool:
+        return any(
+            it.poll or it.delay for it in all_specs(tasks if self.bodies else self.first_users())
+        )
 
     def _size_fault(self, max_tasks: int) -> Fault | None:
         if len(self.tasks) > max_tasks:

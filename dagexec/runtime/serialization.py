@@ -118,7 +118,7 @@ def _encoder(task: Task, faults: list[Fault], large: _Encoded) -> Callable[[str,
             return large[known]
         try:
             data = (
-                pack_argument(value, annotation)
+                pack_argument(value, annotation, names_classes=True)
                 if callable(call)
                 else pack_plainly(value, Any, pack_argument)
             )

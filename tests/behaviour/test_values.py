@@ -165,7 +165,9 @@ def test_a_value_with_no_annotation_arrives_as_it_was_returned(stage):
         for_each=flow.add("pairs", unsendable, args={"item": "tuple"}),
         item_as="value",
     )
+    flow.add("given", echo, args={"value": (date(2030, 1, 2), {1})})
     found = values(stage.run(flow))
+    assert found["given"] == (date(2030, 1, 2), {1})
     assert repr(found["passed"]) == "[[(1, 2)], {1}, {1: 'a'}, <Level.HIGH: 3>]"
     assert found["split"] == [(1, 2)]
 
@@ -174,7 +176,7 @@ def test_a_value_with_no_annotation_arrives_as_it_was_returned(stage):
 def test_what_cannot_be_sent_is_refused_before_anything_runs(stage):
     flow = stage.flow({"handle": object(), "huge": 2**64}).then("first", step)
     flow.add("anonymous", lambda: 1)
-    flow.add("argument", echo, args={"value": {1, 2}})
+    flow.add("argument", echo, args={"value": object()})
 
     with pytest.raises(InvalidWorkflow) as refusal:
         stage.run(flow)

@@ -182,6 +182,7 @@ def test_the_schema_knows_them(keys, is_valid):
     [
         ("tasks: {a: {run: x}}", "waves"),
         ("tasks: {a: {run: x, poll: true}}", "eager"),
+        ("tasks: {a: {run: x, delay: 1m}}", "eager"),
         ("tasks: {a: {workflow: {tasks: {b: {run: x, poll: true}}}}}", "eager"),
         ("{mode: waves, tasks: {a: {run: x, poll: true}}}", "waves"),
     ],

@@ -23,12 +23,12 @@ _INLINE_BYTES = 4096
 
 def pack(value: Any, annotation: Any, objects: RunObjects) -> bytes | None:
     """Return a task's value, with its large parts stored, or raise ValueError."""
-    return _pack(value, annotation, _Writer, objects)
+    return _pack(value, annotation, _Writer, objects, names_classes=True)
 
 
-def pack_argument(value: Any, annotation: Any) -> bytes | None:
+def pack_argument(value: Any, annotation: Any, *, names_classes: bool = False) -> bytes | None:
     """Return an argument, which holds all of its parts, or raise ValueError."""
-    data = _pack(value, annotation, _ArgumentWriter, _NO_OBJECTS)
+    data = _pack(value, annotation, _ArgumentWriter, _NO_OBJECTS, names_classes)
     values.check_size(len(data or b""))
     return data
 
@@ -51,15 +51,15 @@ def describe(value: Any) -> bytes | None:
 
 
 def _pack(
-    value: Any, annotation: Any, writer: "type[_Writer]", objects: RunObjects
+    value: Any, annotation: Any, writer: "type[_Writer]", objects: RunObjects, names_classes: bool
 ) -> bytes | None:
+    """With `names_classes`, a value that JSON would change needs no annotation."""
     if value is None:
         return None
     if plain := values.encode_plain(value):
         return plain
     needed = {each.name for each in formats_in(value)}
-    # A value with no annotation names its own classes, as a tree.
-    if not needed and (annotation is not Any or writer is _ArgumentWriter):
+    if not (needed or (names_classes and annotation is Any)):
         return _as_json(value, annotation)
     if needed == {"numpy scalar"} and annotation is not Any:
         with suppress(ValueError):  # As the numbers that it is said to hold.
