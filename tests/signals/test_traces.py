@@ -174,6 +174,13 @@ def test_a_program_exports_its_spans_before_it_exits(receiver, environment):
     assert len(receiver.spans(python("print(flow.run().id)").stdout.strip())) == 2
 
 
+def test_a_header_that_cannot_be_read_is_not_quoted(receiver, environment):
+    environment(receiver.collector() | {"OTEL_EXPORTER_OTLP_HEADERS": "Authorization: hunter2"})
+    said = python("flow.run()").stderr
+    assert "Header format invalid" in said
+    assert "hunter2" not in said
+
+
 def test_nothing_is_imported_while_it_is_off_and_a_missing_extra_only_warns(receiver):
     done = python(f"""
 import os

@@ -1,6 +1,7 @@
 """Recording spans that have ended, under ids that are known already, and exporting them."""
 
 import atexit
+import logging
 import os
 import threading
 import time
@@ -14,6 +15,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import StatusCode
 
+from dagexec.runtime.masking import MASK
 from dagexec.runtime.trace_context import as_context
 
 _QUEUED_SPANS = 50_000
@@ -35,6 +37,7 @@ class Spans:
         self._provider = TracerProvider(
             resource=resource, id_generator=self._ids, shutdown_on_exit=False
         )
+        logging.getLogger("opentelemetry.util.re").addFilter(_without_header)
         self._exporters = [_Watched(_exporter(name)) for name in exporters]
         for exporter in self._exporters:
             size = _unless_set("OTEL_BSP_MAX_QUEUE_SIZE", _QUEUED_SPANS)
@@ -117,6 +120,12 @@ def _exporter(name: str) -> SpanExporter:
         return found.load()()  # type: ignore[no-any-return]
     package = f"opentelemetry-exporter-{name.replace('_', '-')}"
     raise LookupError(f"no exporter {name!r} is installed; its package may be {package}")
+
+
+def _without_header(record: logging.LogRecord) -> bool:
+    """The SDK quotes a header that it cannot read, and that is usually a credential."""
+    record.args = tuple(MASK for _ in record.args or ())
+    return True
 
 
 def _unless_set(variable: str, default: int) -> int | None:
