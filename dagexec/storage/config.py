@@ -16,7 +16,7 @@ from dagexec.errors import UsageError
 PROVIDER_VARIABLES = ("AWS_", "GOOGLE_", "AZURE_")
 """Prefixes of the variables that say how to reach an object store."""
 
-_BUCKET_URL = r"(s3|gs|az)://[\w.-]+(/[\w.=/-]*)?"
+_BUCKET_URL = r"(s3|gs|az)://[\w.-]+(/(?!\.\.?(/|$))[\w.=-]+)*/*"
 
 
 class StorageConfig(Struct, frozen=True):
@@ -86,7 +86,7 @@ def temporary_storage() -> StorageConfig:
 
 def _checked(url: str) -> str:
     url = url.strip()
-    if "://" not in url:
+    if "://" not in url and not re.match(r"[\w.-]+:", url):  # As in s3:/bucket or host:/export.
         return url and os.path.abspath(os.path.expanduser(url))
     if not re.fullmatch(_BUCKET_URL, url):  # It is not quoted, since it may hold a password.
         raise UsageError(

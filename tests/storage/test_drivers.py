@@ -339,7 +339,16 @@ def test_a_refusal_is_final_and_shows_no_credential(scheme):
 
 
 @pytest.mark.parametrize(
-    "url", [f"s3://id:{SECRET}@bucket", f"az://box?sig={SECRET}", "http://host/x", "s3://"]
+    "url",
+    [
+        f"s3://id:{SECRET}@bucket",
+        f"az://box?sig={SECRET}",
+        "http://host/x",
+        "s3://",
+        "s3:/bucket",
+        "nas:/export",
+        "s3://bucket/../other",
+    ],
 )
 def test_a_url_that_cannot_be_meant_is_refused_without_being_shown(url):
     with pytest.raises(UsageError, match="DAGEXEC_STORAGE must be") as raised:
