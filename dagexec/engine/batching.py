@@ -25,6 +25,13 @@ class BatchSizer:
         """Return how many of the ready tasks to take, if they are quick. `exchange.lua` agrees."""
         return min(self.most, max(-(-ready // free_slots), self.least))
 
+    def would_take(self, assignments: list[Assignment]) -> bool:
+        """Whether this lane would be through some tasks before the coordinator had shared them."""
+        if len(assignments) == 1:
+            return True
+        kinds = {assignment.kind for assignment in assignments}
+        return len(assignments) <= self.most // 2 and kinds <= self.quick_kinds - {COMMAND}
+
     def learn(self, assignments: list[Assignment], outcomes: list[Outcome]) -> None:
         """Adjust the size of batches to how long the last one took."""
         first, count = assignments[0], len(assignments)

@@ -126,7 +126,7 @@ class Reported(_Event):
 
 
 class Chained(_Event):
-    """A lane ended a task, and in the same moment claimed its successor."""
+    """A lane ended its tasks, and in the same moment claimed the next step of their chain."""
 
     report: Reported
     claim: Claimed

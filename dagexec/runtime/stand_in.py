@@ -90,7 +90,7 @@ def assignment_of(task_id: str, attempt: int, fence: int | None, status: RunStat
         failures=0,
         deadline=None,
         per_slot=1,
-        successors=None,
+        steps=None,
         kind=ALONE,
     )
 

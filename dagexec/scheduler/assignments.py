@@ -64,19 +64,25 @@ class Assignment(Struct, array_like=True, gc=False):
     """When its sub-workflow times out, by the store's clock."""
     per_slot: int
     """How many attempts of its kind may be in its slot at once."""
-    successors: "list[Successor] | None"
-    """See `chains.py`."""
+    steps: "list[Step] | None"
+    """Those that follow it. See `chains.py`."""
     kind: bytes
     """Four bytes: `ALONE` or `LOCKED`; if it may be batched, `COMMAND` or a function's hash; or if
     it may share a slot, a hash of all that those in the slot must have in common."""
 
 
-class Successor(Struct, array_like=True, gc=False):
-    """A task that may start as soon as the one before it has succeeded."""
+class Step(Struct, array_like=True, gc=False):
+    """Tasks that may start, one after the other, as soon as some others have succeeded."""
 
-    assignment: Assignment
-    takes: list[str]
-    """Its inputs that are to be that task's value."""
+    after: list[int]
+    """The step before it."""
+    earlier: list[int]
+    """Its other prerequisites that had not settled, which the same lane must have run."""
+    assignments: list[Assignment]
+    takes: list[tuple[int, str, int | None, int]]
+    """Each value yet to be made: which assignment, input and place in a list is for which task."""
+    is_urgent: bool = False
+    """The coordinator must hear of its claim at once."""
 
 
 _Arguments: TypeAlias = tuple[

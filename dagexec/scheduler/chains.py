@@ -1,118 +1,206 @@
-"""Chains: tasks that a lane runs one after another, without waiting to be offered each.
+"""Chains: steps that a lane runs one after another, without waiting to be offered each.
 
-An offer may carry its task's successors. When the task succeeds, its lane claims the first of them
-in the request that records the outcome. So a step takes one round trip, and the coordinator hears
-of it afterwards.
+A step is the tasks that become ready when those of the step before it succeed. An offer may carry
+the steps that follow it. When its lane has run a whole step, it claims the next in the request
+that records the outcomes. So a step takes one round trip, and the coordinator hears of it later.
 """
 
 from collections import deque
-from collections.abc import Callable
-
-from msgspec.structs import replace
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from dagexec.model.events import Outcome
 from dagexec.scheduler import rules
-from dagexec.scheduler.assignments import Assignment, Successor
+from dagexec.scheduler.assignments import ALONE, COMMAND, LOCKED, Assignment, Step
 from dagexec.scheduler.nodes import Claim, Node
+from dagexec.scheduler.phases import FINAL
 from dagexec.scheduler.state import RunState
 
 _FEWEST, _MOST = 4, 128
-"""Successors in the offers of one step."""
+"""Steps in the offers of one commit."""
+_WIDEST = 150
+"""Tasks in a step. For more, a trip to the coordinator is a small part of the cost."""
+_NARROW = 8
+"""The coordinator need not keep up with steps of so few tasks."""
+_MOST_VALUES = 1024
+"""That the tasks of one step take from earlier steps, since each is copied into its assignment."""
+_ROUND_TRIP_SECONDS = 0.002
 _QUICK_SECONDS = 0.1
 """After a longer attempt, going by the coordinator costs nothing that could be felt."""
 
 
 class ChainPlanner:
-    """Finds successors. It offers more only as lanes use them, so few are made in vain."""
+    """Finds steps. It offers more only as lanes use them, so few are made in vain."""
 
     def __init__(self, state: RunState, assignment_for: Callable[[Node], Assignment]) -> None:
         self._state, self._assignment_for = state, assignment_for
         self._earned = 0
+        self._further: Iterator[Step] = iter(())
+        """The rest of the latest chain that follows a group of offers."""
+        self._user, self._used = "", 0
+        """The last lane to claim a step, and how many it has since it was last sent more."""
 
-    def note_use(self) -> None:
-        """Note that a lane has claimed a successor."""
+    def note_use(self, lane: str) -> None:
+        """Note that a lane has claimed a step."""
         self._earned = min(self._earned + 2, _MOST - _FEWEST)
+        self._user, self._used = lane, 1 + self._used * (lane == self._user)
 
     def length_for(self, offers: int) -> int:
-        """Return how many successors each of one step's offers may have."""
+        """Return how many steps may follow each of so many offers, or groups of them."""
         if not offers or self._state.halt or self._state.settings.mode != "eager":
             return 0
         return (_FEWEST + self._earned) // offers
 
-    def successors(self, node: Node, first: Assignment, most: int) -> list[Successor] | None:
-        """Return the tasks that follow one in a row, and that only its success holds back."""
-        found: list[Successor] = []
-        if first.fence is None and first.per_slot == 1 and not first.may_see_failures:
-            while len(found) < most and (child := self._only_child(node)):
-                if (takes := self._inputs_from(node, child)) is None:
-                    break
-                found.append(Successor(self._assignment_for(child), takes))
-                node = child
-        self._earned = max(0, self._earned - len(found))
-        return found or None
+    def suit_one_lane(
+        self, offers: list[Node], firsts: list[Assignment], settled: list[Node]
+    ) -> bool:
+        """Whether offers are all the work there is, and one lane would soon be through them.
 
-    def _only_child(self, node: Node) -> Node | None:
-        """Return a task's one dependant, if its success would have that offered on its queue."""
-        if len(node.children) != 1 or node.cleanup or node.blocked_by:
-            return None
-        child = self._state.nodes[node.children[0]]
-        own, spec = node.task.spec, child.task.spec
-        is_plain = child.waiting == 1 and not (
-            child.cleanup or child.upstream_failed or spec.only_if or spec.uses or spec.per_slot
-        )
-        is_near = spec.queue == own.queue and spec.resources == own.resources
-        if not (is_plain and is_near) or "{" in spec.queue or child.task.for_each is not None:
-            return None
-        return child if rules.after_waiting(self._state, child) == "offered" else None
+        They are expected to take as long as the tasks that have just settled.
+        """
+        if not 1 < len(offers) <= _WIDEST or self._state.claims or not self.length_for(1):
+            return False
+        if not _may_be_batched(firsts) or len({it.spec.queue for it in firsts}) > 1:
+            return False
+        times = [it.outcome.finished - it.outcome.started for it in settled[-8:] if it.outcome]
+        return bool(times) and len(offers) * sum(times) < len(times) * _ROUND_TRIP_SECONDS / 2
 
-    def _inputs_from(self, node: Node, child: Node) -> list[str] | None:
-        """Return the child's inputs that are a task's value; None if that is in a list of them."""
-        takes, source = [], self._state.source
-        for name, names in (child.task.inputs or {}).items():
-            if not isinstance(names, str):
-                if any(source(child, it) is node for it in names):
+    def after_all(self, offers: list[Node], firsts: list[Assignment]) -> Iterator[Step]:
+        """Yield the first steps that follow offers which suit one lane. `further` has the rest."""
+        self._further, self._used = self.steps(offers, firsts, _MOST // 2), 0
+        return islice(self._further, min(1 + self._earned, 2 + _WIDEST // len(offers)))
+
+    def further(self) -> tuple[str, Iterator[Step]]:
+        """Return a lane, and as many more steps as it has used. It runs on while these are made."""
+        used, self._used = self._used, 0
+        return self._user, islice(self._further, used if self.length_for(1) else 0)
+
+    def steps(self, group: list[Node], firsts: list[Assignment], most: int) -> Iterator[Step]:
+        """Yield the steps that follow some offers, and that only their success holds back."""
+        if any(it.fence or it.per_slot > 1 or it.may_see_failures or it.cleanup for it in firsts):
+            return
+        if any(it.blocked_by for it in group):
+            return
+        nodes, waiting = self._state.nodes, dict[int, int]()
+        for _ in range(most):
+            ready = []
+            for node in group:
+                if len(node.children) > _WIDEST or node.phase in FINAL:
+                    return
+                for index in node.children:
+                    left = waiting[index] = waiting.get(index, nodes[index].waiting) - 1
+                    if not left:
+                        ready.append(nodes[index])
+            if not (step := self._step(group, ready)):
+                return
+            # The group's success may let a task start that is not in the step.
+            step.is_urgent = len(ready) > _NARROW or any(
+                not it.children or any(map(waiting.get, it.children)) for it in group
+            )
+            self._earned = max(0, self._earned - 1)
+            yield step
+            group = ready
+
+    def _step(self, before: list[Node], ready: list[Node]) -> Step | None:
+        """Return tasks as a step, if each would be offered on the queue of those before them."""
+        if not 0 < len(ready) <= _WIDEST:
+            return None
+        state, own, spec = self._state, before[0].task.spec, None
+        for node in ready:
+            if node.task.spec is not spec:
+                spec = node.task.spec
+                if spec.only_if or spec.uses or spec.per_slot or "{" in spec.queue:
                     return None
-            elif source(child, names) is node:
-                takes.append(name)
-        return takes
+                if spec.queue != own.queue or spec.resources != own.resources:
+                    return None
+            if node.cleanup or node.upstream_failed or node.task.for_each is not None:
+                return None
+            if rules.after_waiting(state, node) != "offered":
+                return None
+        after, earlier = [node.index for node in before], set[int]()
+        for node in ready:
+            if len(node.parents) > _MOST_VALUES:
+                return None
+            earlier.update(node.parents)
+        earlier.difference_update(after)
+        unsettled = [index for index in earlier if state.nodes[index].phase not in FINAL]
+        step = Step(after, unsettled, list(map(self._assignment_for, ready)), [])
+        return step if _may_be_batched(step.assignments) and self._add_takes(step, ready) else None
+
+    def _add_takes(self, step: Step, ready: list[Node]) -> bool:
+        """List the values that a step takes and that are yet to be made. False if too many are."""
+        source, takes = self._state.source, step.takes
+        for position, node in enumerate(ready):
+            for name, names in node.task.inputs.items() if node.task.inputs else ():
+                if isinstance(names, str):
+                    if (found := source(node, names)).phase not in FINAL:
+                        takes.append((position, name, None, found.index))
+                elif type((step.assignments[position].inputs or {})[name]) is not list:
+                    return False  # It is so long that it is stored by key.
+                else:
+                    for place, each in enumerate(names):
+                        if (found := source(node, each)).phase not in FINAL:
+                            takes.append((position, name, place, found.index))
+        return len(takes) <= _MOST_VALUES
 
 
 class Chain:
-    """How far one lane has got along the successors of its claim."""
+    """How far one lane has got along the steps that came with its claim."""
 
     def __init__(self) -> None:
-        self._passed: list[Outcome] = []
-        self._ahead: deque[Successor] = deque()
+        self._passed: dict[int, Outcome] = {}
+        self._ahead: deque[Step] = deque()
 
-    def next_after(self, outcomes: list[Outcome]) -> Assignment | None:
-        """Return the assignment that the lane may ask for along with these outcomes, if any."""
-        if not (self._ahead and outcomes):
+    def next_after(self, outcomes: list[Outcome]) -> Step | None:
+        """Return the step that the lane may ask for along with these outcomes, if any."""
+        if not self._ahead or len(outcomes) != len((step := self._ahead[0]).after):
             return None
-        outcome, successor = outcomes[0], self._ahead[0]
-        has_succeeded = outcome.ending == "done" and not (outcome.error or outcome.spawned)
-        if not has_succeeded or outcome.finished - outcome.started > _QUICK_SECONDS:
+        if outcomes[-1].finished - outcomes[0].started > _QUICK_SECONDS:
             return None
-        if not successor.takes:
-            return successor.assignment
-        given = dict.fromkeys(successor.takes, outcome.value)
-        return replace(successor.assignment, inputs=(successor.assignment.inputs or {}) | given)
+        ran = {
+            it.task: it for it in outcomes if it.ending == "done" and not (it.error or it.spawned)
+        }
+        if not all(map(ran.__contains__, step.after)):
+            return None
+        if not all(map(self._passed.__contains__, step.earlier)):
+            return None
+        for position, name, place, task in step.takes:
+            inputs, value = (
+                step.assignments[position].inputs,
+                (ran.get(task) or self._passed[task]).value,
+            )
+            assert inputs is not None
+            if place is None:
+                inputs[name] = value
+            else:
+                inputs[name][place] = value
+        return step
 
-    def move_on(self, outcomes: list[Outcome], claimed: list[Assignment]) -> None:
-        """Note what the lane was given in place of its last claim, and keep any successors."""
-        ahead = self._ahead
-        if ahead and claimed and outcomes and claimed[0].task == ahead[0].assignment.task:
-            ahead.popleft()
-            self._passed.append(outcomes[0])
-        elif ahead or self._passed:
-            ahead.clear()
-            self._passed = []
-        if len(claimed) == 1 and claimed[0].successors:
-            ahead += claimed[0].successors
-            claimed[0].successors = None
+    def move_on(self, outcomes: list[Outcome], further: Iterable[Step]) -> list[Assignment]:
+        """Note that the lane was given the next step, and return its assignments.
+
+        Any of the `further` steps that belong to another chain are never asked for.
+        """
+        self._passed |= {outcome.task: outcome for outcome in outcomes}
+        self._ahead += further
+        return self._ahead.popleft().assignments
+
+    def begin(self, claimed: list[Assignment]) -> None:
+        """Note that the lane was given offers instead, and keep any steps that they carry."""
+        self._passed, self._ahead = {}, deque()
+        for assignment in claimed:
+            if assignment.steps:
+                self._ahead, assignment.steps = deque(assignment.steps), None
 
     def add_to(self, state: RunState, claim: Claim) -> None:
         """Put the outcomes so far into a state that was read from the store, which may lag."""
-        for outcome in self._passed:
+        for outcome in self._passed.values():
             node = state.nodes[outcome.task]
             node.phase, node.attempts = "succeeded", outcome.attempt
             node.outcome, node.claim = outcome, claim
+
+
+def _may_be_batched(assignments: list[Assignment]) -> bool:
+    return len(assignments) == 1 or {ALONE, COMMAND, LOCKED}.isdisjoint(
+        it.kind for it in assignments
+    )

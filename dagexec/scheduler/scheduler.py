@@ -135,17 +135,20 @@ class Scheduler:
             self._claims[lane] = [task for task in held if task not in gone]
 
     def _on_chained(self, event: events.Chained) -> None:
-        """The successor is not decided on: a halt that the lane could not know of is too late."""
-        successor = self.state.nodes[event.claim.tasks[0]]
-        successor.waiting += 1
+        """The step is not decided on: a halt that the lane could not know of is too late."""
+        state, now = self.state, self._moves.now
+        step = list(map(state.nodes.__getitem__, event.claim.tasks))
+        for node in step:
+            node.waiting += 1
         self._on_reported(event.report)
-        successor.waiting -= 1
-        if successor.waiting:
-            raise IllegalTransition(f"task {successor.task.id} started before its prerequisites")
-        self.state.move(successor, "offered")
-        successor.offered_at = self._moves.now
+        for node in step:
+            node.waiting -= 1
+            if node.waiting:
+                raise IllegalTransition(f"task {node.task.id} started before its prerequisites")
+            state.move(node, "offered")
+            node.offered_at = now
         self._on_claimed(event.claim)
-        self.chains.note_use()
+        self.chains.note_use(event.claim.lane)
 
     def _on_lost(self, event: events.Lost) -> None:
         state = self.state

@@ -88,7 +88,7 @@ class Judge:
         if isinstance(event, events.Chained):
             self._note_attempts(at, event.report)
             self._note_attempts(at, event.claim)
-            self._started[state.nodes[event.claim.tasks[0]].task.id] = self._step
+            self._started |= {state.nodes[it].task.id: self._step for it in event.claim.tasks}
         elif isinstance(event, events.Claimed):
             for node in map(state.nodes.__getitem__, event.tasks):
                 self._rates.note_start(at, node)
@@ -173,9 +173,10 @@ class Judge:
         given = {name: resolved(ref, fetch) for name, ref in refs.items()}
         task = state.nodes[node.member_of].task if node.is_item else node.task
         expected = dict(task.args or {})
-        expected |= {
-            name: state.value(state.source(node, it)) for name, it in (task.inputs or {}).items()
-        }
+        for name, names in (task.inputs or {}).items():
+            listed = [names] if isinstance(names, str) else names
+            values = [state.value(state.source(node, it)) for it in listed]
+            expected[name] = values[0] if isinstance(names, str) else values
         if node.is_item:
             fan_out = state.nodes[node.member_of]
             expected["item"] = node.item

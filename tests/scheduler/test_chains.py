@@ -1,11 +1,15 @@
-"""When a lane may claim a successor by itself."""
+"""When a lane may claim the next step of a chain by itself."""
 
+from contextlib import contextmanager
 from random import Random
 
 import pytest
 
+from dagexec.engine.batching import BatchSizer
 from dagexec.model.events import StopRequested
 from dagexec.model.specs import Task, TaskSpec
+from dagexec.records.report import Report
+from dagexec.scheduler import chains
 from tests.scheduler.driver import task
 from tests.scheduler.fleet_world import FleetWorld
 from tests.scheduler.workflows import Result, graph_of
@@ -13,14 +17,30 @@ from tests.scheduler.workflows import Result, graph_of
 ROW = [task("a"), task("b", "a"), task("c", "b")]
 
 
+class CalmWorld(FleetWorld):
+    """Nothing happens in it but what a test does."""
+
+    @contextmanager
+    def _amid_others(self):
+        yield
+        self.follow()
+
+    def sizer(self):
+        """That of a lane which has found all that it has run to be quick."""
+        sizer = BatchSizer()
+        sizer.most, sizer.quick_kinds = 8, self._quick_kinds
+        return sizer
+
+
 @pytest.fixture
 def begin(redis_store, monkeypatch):
     def begin(tasks, **settings):
         """Return a run whose one lane holds its first task."""
         graph = graph_of(tasks, **{"mode": "eager"} | settings)
-        world = FleetWorld(redis_store, graph, Random(1), monkeypatch)
+        world = CalmWorld(redis_store, graph, Random(1), monkeypatch)
         world.attempt = lambda _: (Result(True), "done")
         world.stop_request = lambda: StopRequested("cancelled")
+        world.random.random = lambda: 0.5  # No limit is lowered, and no reply is lost.
         world.begin()
         while not world.held:
             world.coordinate()
@@ -30,13 +50,19 @@ def begin(redis_store, monkeypatch):
     return begin
 
 
+def layers(count, width):
+    names = [[f"{depth}-{it}" for it in range(width)] for depth in range(count)]
+    needs = zip(names, [["a"], *names], strict=False)
+    return [task("a"), *(task(name, *before) for layer, before in needs for name in layer)]
+
+
 def end_task(world, seconds=0.0):
-    """End the first lane's task, and return the ids of those that it is given."""
+    """End the first lane's tasks, and return the ids of those that it is given."""
     lane, assignments = next(iter(world.held.items()))
-    report = None
-    while not (report and report.outcomes):
-        report, _ = world.perform(lane, 0, world.now)
-    report.outcomes[0].finished += seconds
+    report = Report()
+    for assignment in assignments:
+        report.add(world._outcome(assignment, 0, world.now), assignment)
+    report.outcomes[-1].finished += seconds
     world._exchange(lane, report, "stay", [])
     return [it.id for it in world.held.get(lane, []) if it not in assignments]
 
@@ -61,7 +87,7 @@ def test_a_slow_task_is_followed_only_by_the_coordinators_word(begin):
     assert end_task(begin(ROW), seconds=1) == []
 
 
-def test_a_task_that_is_offered_goes_before_a_successor(begin):
+def test_a_task_that_is_offered_goes_before_a_step(begin):
     world = begin([task("a", priority=1), *ROW[1:], task("other")], concurrency=1)
     assert end_task(world) == ["other"]
 
@@ -74,11 +100,10 @@ def test_a_task_that_is_offered_goes_before_a_successor(begin):
         task("b", "a", only_if="true"),
         task("b", "a", when="failure"),
         task("b", "a", for_each=2),
-        Task("b", TaskSpec(call="jobs:work"), ("a",), inputs={"all": ["a"]}),
     ],
-    ids=["queue", "lock", "condition", "cleanup", "fan-out", "a list of values"],
+    ids=["queue", "lock", "condition", "cleanup", "fan-out"],
 )
-def test_a_task_that_needs_deciding_on_is_no_successor(begin, second):
+def test_a_task_that_needs_deciding_on_is_no_step(begin, second):
     assert end_task(begin([task("a"), second])) == []
 
 
@@ -86,12 +111,55 @@ def test_waves_have_no_chains(begin):
     assert end_task(begin(ROW, mode="waves")) == []
 
 
-def test_a_successor_stands_if_its_lane_could_not_know_of_a_halt(begin):
+def test_a_step_stands_if_its_lane_could_not_know_of_a_halt(begin):
     """A fan-out over no list fails in the coordinator, which halts a `fail_fast` run."""
     tasks = [task("source", priority=1), task("each", for_each="source"), *ROW]
     world = begin(tasks, on_failure="fail_fast", concurrency=1)
     assert end_task(world) == ["a"]
     assert end_task(world) == ["b"]
+    while world.coordinate():
+        continue
+    assert end_task(world) == []
     world.finish()
     phases = {node.task.id: node.phase for node in world.judge.state.nodes}
     assert (phases["each"], phases["b"], phases["c"]) == ("failed", "succeeded", "skipped")
+
+
+def test_a_lane_goes_through_a_diamond_of_quick_tasks(begin):
+    world = begin([task("a"), task("b", "a"), task("c", "a"), task("d", "b", "c")])
+    assert [end_task(world), end_task(world)] == [["b", "c"], ["d"]]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [task(name, "a") for name in "cdef"],
+        [Task("c", TaskSpec(call="jobs:unknown"), ("a",))],
+        [task("c", "a", on_worker_lost="fail")],
+    ],
+    ids=["too many", "not known to be quick", "not to be batched"],
+)
+def test_tasks_that_are_better_shared_are_left_to_the_coordinator(begin, others):
+    assert end_task(begin([task("a"), task("b", "a"), *others])) == []
+
+
+def test_a_failure_in_a_batch_ends_a_chain(begin):
+    world = begin(layers(2, 2))
+    assert end_task(world) == ["0-0", "0-1"]
+    world.attempt = lambda it: (Result(it.id != "0-0"), "done")
+    assert end_task(world) == []
+
+
+def test_a_lane_is_sent_further_steps_as_it_uses_them(begin, monkeypatch):
+    monkeypatch.setattr(chains, "_WIDEST", 2)  # So that an offer of two carries three steps.
+    world = begin(layers(14, 2))
+    (lane,) = world.held
+    while end_task(world):
+        continue
+    world.chained.clear()
+    world.coordinate()
+    world._exchange(lane, None, "stay", [])
+    while end_task(world):
+        world.coordinate()
+    assert world.judge.state.ending == "succeeded"
+    assert len(world.chained) == 9

@@ -7,9 +7,10 @@ import os
 
 import pytest
 
+from dagexec.records.report import Report
 from tests.scheduler.fleet_world import FleetWorld
 from tests.scheduler.local_world import LocalWorld, RestartingWorld, StallingWorld
-from tests.scheduler.workflows import random_chains
+from tests.scheduler.workflows import random_chains, random_layers
 from tests.scheduler.world import live_through
 
 EFFORT = 20 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 1
@@ -60,3 +61,36 @@ def test_chains_on_a_fleet_survive_mishaps(redis_store, first):
         for seed in range(first, first + 40)
     ]
     assert any(world.chained for world in worlds)
+
+
+class SteadyWorld(FleetWorld):
+    """Its lanes mostly get through whole batches, or few would go on by themselves."""
+
+    def sizer(self):
+        sizer = super().sizer()
+        if self.random.random() < 0.9:
+            sizer.most, sizer.quick_kinds = 12, self._quick_kinds
+        return sizer
+
+    def perform(self, lane, stop_level, now):
+        if self.random.random() < 0.15:
+            return super().perform(lane, stop_level, now)
+        report = Report()
+        for assignment in self.held[lane]:
+            report.add(self._outcome(assignment, stop_level, now), assignment)
+        self._values |= report.values
+        return report, []
+
+    def _random_attempt(self, assignment):
+        attempt = super()._random_attempt(assignment)
+        is_plain = attempt[0].ok and not attempt[0].spawned
+        return attempt if is_plain or self.random.random() < 0.2 else self.attempt(assignment)
+
+
+@pytest.mark.parametrize("first", range(0, 25 * EFFORT, 25))
+def test_chains_of_batches_survive_mishaps(redis_store, first):
+    worlds = [
+        live_through(SteadyWorld, redis_store, seed, make=random_layers)
+        for seed in range(first, first + 25)
+    ]
+    assert any(size > 1 for world in worlds for size in world.chained)

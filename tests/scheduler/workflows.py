@@ -77,6 +77,24 @@ def random_chains(random: Random) -> Graph:
     return graph_of(tasks, **asdict(settings))
 
 
+def random_layers(random: Random) -> Graph:
+    """Narrow layers, which a lane may go along a batch at a time."""
+    tasks, layer = [], []
+    for depth in range(random.randint(3, 8)):
+        before, layer = layer, [f"l{depth}-{it}" for it in range(random.randint(1, 3))]
+        for name in layer:
+            needs = random.sample(before, random.randint(1, len(before))) if before else []
+            far = sometimes(random, 0.2, *tasks) if tasks else None
+            needs += [far.id] if far and far.id not in needs else []
+            spec = sometimes(random, 0.05, random_spec(random, fans_out=False))
+            inputs = needs and sometimes(random, 0.6, {"one": needs[-1]}, {"all": needs})
+            tasks.append(Task(name, spec or _PLAIN, tuple(needs), None, inputs or None))
+    return graph_of(tasks, mode="eager")
+
+
+_PLAIN = TaskSpec(call="jobs:work")
+
+
 def random_shape(random: Random, prefix: str, most: int, plain: float = 0.5) -> list[Task]:
     make = sometimes(random, 1 - plain, random_pipeline, random_rollout, otherwise=random_tasks)
     return make(random, prefix, random.randint(1, most))

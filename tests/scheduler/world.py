@@ -62,7 +62,9 @@ class World(ABC):
         )
         self.held: dict[str, list[Assignment]] = {}
         """The assignments of each lane that has any."""
-        self.events = self.chained = 0
+        self.events = 0
+        self.chained: list[int] = []
+        """The size of each step that a lane claimed by itself."""
         self.has_control_flow = bool(graph.settings.pools)
         patch.setattr(lock_grants, "_DEADLOCK_SECONDS", 0.0)
         self._values: dict[str, bytes] = {}
@@ -146,8 +148,8 @@ class World(ABC):
         before, state = self.events, self.judge.state
         for at, event in self.new_events():
             if isinstance(event, events.Chained):
-                self.chained += 1
-                assert not self.judge.is_halt_in_force, "a successor started after a halt"
+                self.chained.append(len(event.claim.tasks))
+                assert not self.judge.is_halt_in_force, "a chain went on after a halt"
                 if not state.halt:  # It must come to the same as being offered, and then claimed.
                     self.judge.take(at, event.report)
                     event = event.claim

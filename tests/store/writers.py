@@ -39,7 +39,7 @@ def assignment(task, kind=ALONE, fence=None, rates=None):
     flags["no_cache"] = flags["is_retry"] = False
     blanks = dict.fromkeys(["spec_key", "args", "inputs", "sources", "outlook", "scope"])
     flags["failures"], blanks["deadline"] = 0, None
-    flags["per_slot"], blanks["successors"] = 1, None
+    flags["per_slot"], blanks["steps"] = 1, None
     return Assignment(
         task, fence, rates, f"t{task}", 1, GRAPH.tasks[0].spec, kind=kind, **flags, **blanks
     )

@@ -1,6 +1,6 @@
 """One run of a fleet, as its coordinator holds it: journal entries in, commits out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from dagexec.backends.fleet.coordinator.lane_counts import LaneCounts
 from dagexec.backends.fleet.coordinator.stalls import Stalls
@@ -13,10 +13,10 @@ from dagexec.model.events import Event, StopRequested
 from dagexec.model.graph import gc_paused
 from dagexec.model.resources import QueueSlots
 from dagexec.model.specs import Task, TaskSpec
-from dagexec.records.codec import INLINE_BYTES, RunInfo, decode_journal, pack
+from dagexec.records.codec import RunInfo, decode_journal, pack
 from dagexec.records.signals import Notice, Signals
 from dagexec.records.writer import RunWriter
-from dagexec.scheduler.assignments import Assignment, Successor
+from dagexec.scheduler.assignments import Assignment, Step
 from dagexec.scheduler.commands import Commands, sub_queue_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import CODES, Phase
@@ -25,6 +25,7 @@ _NO_CAP = 2**31
 _BLANK_SPEC = TaskSpec()
 _SMALL_RUN = 5000
 _FEW_BYTES = 256 * 1024
+_CHAIN_BYTES = 96 * 1024
 _DORMANT_SECONDS = 5.0
 _QUIET_WHILE_OFFERING, _LONGEST_QUIET = 0.005, 0.1
 _NEEDING_ATTENTION: tuple[Phase, ...] = ("offered", "locking", "backlogged", "throttled")
@@ -68,7 +69,7 @@ class FleetRun:
         self._fields: dict[str, object] = {}
         self._spec_keys: dict[int, str | None] = {}
         self._wave_offered = 0
-        self._trickles = self._has_lost_offers = False
+        self._trickles = self._has_lost_offers = self._suits_one_lane = False
         state = self.state
         self._may_fan_out = state.total > _SMALL_RUN or any(
             _may_be_costly(state.nodes[index].task) for index in range(state.declared)
@@ -107,10 +108,12 @@ class FleetRun:
             self.driver.act(self, now)
             commands = self._commands
             offers, offered_on = self._offers(commands.offers)
+            lane, further = self.driver.scheduler.chains.further()
+            steps = self._as_sent(further)
             changes = self._writer.changes()
         queues = self.lanes.queues_to_watch(offered_on, slots)
-        cap = state.concurrency or _NO_CAP
-        fields = self._summary() | {f"width:{it}": min(slots.of(it) or 0, cap) for it in queues}
+        most = 1 if self._suits_one_lane else state.concurrency or _NO_CAP
+        fields = self._summary() | {f"width:{it}": min(slots.of(it) or 0, most) for it in queues}
         changed = {name: it for name, it in fields.items() if self._fields.get(name) != it}
         if quiet := self._quiet_seconds(now):
             changed["quiet_until"] = now + quiet
@@ -131,6 +134,7 @@ class FleetRun:
             queues,
             signals,
             commands.releases,
+            steps=(lane, pack(steps)) if steps else None,
         )
 
     def execute(self, commands: Commands, halt: StopRequested | None) -> Sequence[Event]:
@@ -169,33 +173,44 @@ class FleetRun:
     def _offers(self, nodes: list[Node]) -> tuple[list[bytes], set[str]]:
         """Return offers as `lua/shared/ready.lua` describes them, and their queues."""
         state, score, scheduler = self.state, self.driver.score, self.driver.scheduler
-        assignment_for, chain_length = scheduler.assignment, scheduler.chains.length_for(len(nodes))
+        assignments = list(map(scheduler.assignment, nodes))
+        self._add_chains(nodes, assignments)
         offers, queues = [], set()
         spec, spec_key, queue = None, None, ""
-        for node in nodes:
-            assignment = assignment_for(node)
+        for node, assignment in zip(nodes, assignments, strict=True):
             if assignment.spec is not spec or "{" in spec.queue:
                 spec, queue = assignment.spec, sub_queue_of(state, node)
                 spec_key = self._key_if_large(spec)
                 queues.add(queue)
             if spec_key:
                 assignment.spec, assignment.spec_key = _BLANK_SPEC, spec_key
-            if chain_length:
-                assignment.successors = self._successors(node, assignment, chain_length)
             offers.append(pack((queue, MIDDLE_RANK + score(node), assignment)))
         if nodes:
             self._trickles, self._wave_offered = state.wave == self._wave_offered, state.wave
         return offers, queues
 
-    def _successors(self, node: Node, first: Assignment, most: int) -> list[Successor] | None:
-        successors, size = self.driver.scheduler.chains.successors(node, first, most), 0
-        for position, successor in enumerate(successors or ()):
-            assignment = successor.assignment
-            if key := self._key_if_large(assignment.spec):
-                assignment.spec, assignment.spec_key = _BLANK_SPEC, key
-            if (size := size + len(pack(assignment))) > INLINE_BYTES:
-                return successors and successors[:position]
-        return successors
+    def _add_chains(self, nodes: list[Node], assignments: list[Assignment]) -> None:
+        """Have offers carry the steps that follow them: all together, or each by itself."""
+        chains = self.driver.scheduler.chains
+        self._suits_one_lane = chains.suit_one_lane(nodes, assignments, self._commands.settled)
+        if self._suits_one_lane:
+            assignments[0].steps = self._as_sent(chains.after_all(nodes, assignments))
+        elif length := chains.length_for(len(nodes)):
+            for node, first in zip(nodes, assignments, strict=True):
+                first.steps = self._as_sent(chains.steps([node], [first], length))
+
+    def _as_sent(self, steps: Iterator[Step]) -> list[Step] | None:
+        sent, size, spec, key = [], 0, None, None
+        for step in steps:
+            for assignment in step.assignments:
+                if assignment.spec is not spec:
+                    key = self._key_if_large(spec := assignment.spec)
+                if key:
+                    assignment.spec, assignment.spec_key = _BLANK_SPEC, key
+            if (size := size + len(pack(step))) > _CHAIN_BYTES:
+                break
+            sent.append(step)
+        return sent or None
 
     def _key_if_large(self, spec: TaskSpec) -> str | None:
         if id(spec) not in self._spec_keys:
@@ -206,7 +221,7 @@ class FleetRun:
     def _summary(self) -> dict[str, object]:
         state = self.state
         # Waiting for more is worth a lane's while only where work keeps coming. Without `linger`,
-        # a lane claims no successor either.
+        # a lane claims no step of a chain either.
         expects_more = state.settings.mode == "eager" or (
             self._trickles and not state.gathering_since
         )

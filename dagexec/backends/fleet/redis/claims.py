@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -11,10 +12,12 @@ from dagexec.backends.fleet.redis import writes
 from dagexec.backends.fleet.redis.link import Command
 from dagexec.backends.fleet.redis.membership import WorkerInfo
 from dagexec.backends.fleet.redis.store import RedisStore
+from dagexec.backends.process.wire import take_frames
 from dagexec.engine.batching import BatchSizer
 from dagexec.engine.source import Refill
 from dagexec.errors import StoreFull, StoreUnavailable
 from dagexec.model import limits
+from dagexec.model.events import Claimed
 from dagexec.model.refs import new_key
 from dagexec.model.resources import with_priority
 from dagexec.records.codec import (
@@ -23,7 +26,7 @@ from dagexec.records.codec import (
     pack,
 )
 from dagexec.records.report import Report
-from dagexec.scheduler.assignments import Assignment
+from dagexec.scheduler.assignments import Assignment, Step
 from dagexec.scheduler.chains import Chain
 from dagexec.scheduler.ranking import best_score
 
@@ -40,6 +43,7 @@ MIDDLE_RANK = 2**63
 """Added to a score, so that ranks are all of one length and sort as their bytes do."""
 
 _assignments = msgspec.msgpack.Decoder(list[Assignment])
+_steps = msgspec.msgpack.Decoder(list[Step])
 _CUT_MARK = pack(RUN_LOG_CUT)
 _NOTHING, _SINGLY = Report(), BatchSizer()
 
@@ -92,6 +96,8 @@ class LaneClient:
         self._queue = with_priority(queue, 0)
         self._leases = b"%r" % lease, b"%r" % (lease * LEASES_WITH_LOCKS)
         self._turn = 1
+        self._step = b""
+        """The assignments that its last turn asked for, as the next step of its chain."""
         self._counted: set[str] = set()
 
     def exchange(
@@ -118,17 +124,22 @@ class LaneClient:
             (reply,) = link.send_each([self._command(report, mode, sizer, counts=False) or ()])
         if isinstance(reply, Exception):
             raise reply
-        assignments = []
+        assignments, is_chained = [], False
         if reply[0] == b"closed" and reply[1:]:
             self.next_message = reply[1]
         elif reply[1:]:
             self.clock_offset = int(reply[2]) + int(reply[3]) / 1e6 - time.time()
-            assignments = _assignments.decode(reply[1])
+            is_chained = reply[1] == self._step
+            if is_chained:
+                further = map(_steps.decode, take_frames(bytearray(*reply[4:])))
+                assignments = self.chain.move_on(report.outcomes, chain.from_iterable(further))
+            else:
+                assignments = _assignments.decode(reply[1])
             first = assignments[0] if assignments else None
             if first and (first.spec.on_worker_lost == "fail" or first.fence):
                 link.send(link.replication())
-        if mode != "keep":
-            self.chain.move_on(report.outcomes, assignments)
+        if mode != "keep" and not is_chained:
+            self.chain.begin(assignments)
         self._turn += 1
         return reply[0].decode(), assignments
 
@@ -156,10 +167,10 @@ class LaneClient:
         generation, fingerprint, build = self.code
         event = pack(reported) if (reported := report.as_event(self.lane)) else b""
         values, size = report.values, report.bytes_besides_values() if counts else 0
-        successor = self.chain.next_after(outcomes)
+        step = self.chain.next_after(outcomes)
         if len(event) > INLINE_BYTES:
             key = new_key(event)
-            values, event, successor = values | {key: event}, pack(key), None
+            values, event, step = values | {key: event}, pack(key), None
         if values and sum(map(len, values.values())) > INLINE_BYTES:
             if not self._upload(values, counts):
                 return None
@@ -168,18 +179,29 @@ class LaneClient:
         limit = self._store.limits.run_bytes() if size or report.logs else 0
         heeded_cancel = "stopped" in [outcome.ending for outcome in outcomes]
         logs = [it for chunk in report.logs for it in (chunk.task, pack(chunk))]
+        self._step, *about_step = self._asking_for(step, sizer)
         return self._link.script(
             "exchange",
             *(self._run, self._queue, self.lane, self._turn, worker.name, worker.label),
             *("" if generation is None else generation, fingerprint, build, worker.id),
             *(*self._leases, mode, *_wanted(sizer)),
             *(event, int(report.may_halt), int(heeded_cancel)),
-            *(pack(successor) if successor else b"", int(self.goes_on)),
+            *(self._step, *about_step, int(self.goes_on)),
             *(size, limit, 2 * len(values), *writes.flat(values.items())),
             *(min(limits.RUN_LOG_BYTES, limit // 4), _CUT_MARK, len(report.logs), *logs),
             *(len(self.rivals.higher), *self.rivals.higher, *self.rivals.equal),
             needs_room=bool(size or report.logs) and not self.is_stopping,
         )
+
+    def _asking_for(
+        self, step: Step | None, sizer: BatchSizer | Refill
+    ) -> tuple[bytes, bytes, int]:
+        """Return the arguments that claim a chain's next step, if it suits this lane."""
+        if not (step and isinstance(sizer, BatchSizer) and sizer.would_take(step.assignments)):
+            return b"", b"", 0
+        tasks, worker = [it.task for it in step.assignments], self._worker
+        claim = Claimed(self.lane, worker.name, tasks, worker.label, self.code.fingerprint)
+        return pack(step.assignments), pack(claim), int(step.is_urgent)
 
     def _upload(self, values: dict[str, bytes], counts: bool) -> bool:
         """Store values a part at a time. Returns False if they pass the run's limit."""

@@ -72,6 +72,8 @@ class Commit(Struct):
     lock_releases: list[int] = []
     messages: list[tuple[str, bytes]] = []
     """Lanes that are sent if it is carried out, each with the key of its queue."""
+    steps: tuple[str, bytes] | None = None
+    """A lane, and further steps of its chain."""
 
 
 class Load(NamedTuple):
@@ -197,6 +199,8 @@ class CoordinatorClient:
         final: list[Any] = [commit.events, commit.stop_level, int(commit.withdraws), *keep_for]
         if commit.signals:
             last = [*last, ("signals", [signals.packed(commit.signals)])]
+        if commit.steps:
+            last = [*last, ("steps", list(commit.steps))]
         if commit.messages:
             last = [*last, ("messages", writes.flat(commit.messages))]
         final += writes.as_arguments([*last, ("fields", fields)])

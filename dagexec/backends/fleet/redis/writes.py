@@ -25,6 +25,7 @@ Kind: TypeAlias = Literal[
     "lock_releases",
     "lock_requests",
     "signals",
+    "steps",
     "messages",
 ]
 Writes: TypeAlias = list[tuple[Kind, list[Any]]]

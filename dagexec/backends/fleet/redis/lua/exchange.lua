@@ -5,8 +5,9 @@
 --   knows it or '', its code's fingerprint, its build or '' if any will do, its id; the lease in seconds, and that of a
 --   lane that holds locks; the mode; the most assignments to take, the fewest worth leaving to
 --   others, the kinds that may be batched (four bytes each); a `reported` event or '', 1 to close
---   the gate, 1 if a cancel stopped any of the attempts; the assignment of a successor, which it
---   claims if nothing is offered, or ''; 1 to take the next lane's message as it closes; bytes to
+--   the gate, 1 if a cancel stopped any of the attempts; the assignments of a chain's next step,
+--   which it claims if nothing is offered, or ''; their `claimed` event; 1 if the owner must hear of
+--   that at once; 1 to take the next lane's message as it closes; bytes to
 --   count against the run, and its limit; a list of keys and values; the limit on the run's logs, the chunk that marks reaching
 --   it, a count of chunks and the task and bytes of each; how many of the following outrank the
 --   lane; the queues and sub-queues whose messages it gives way to, those first.
@@ -15,7 +16,8 @@
 --   share its slot: 'refill', or 'refill_or_yield' to take none if other runs wait. The three
 --   arguments after those are how many it has room for; how many it still holds; and their kind,
 --   followed by the best rank of their priority.
--- Returns: {'claimed', a MessagePack array, seconds and microseconds by Redis's clock}, {'kept'},
+-- Returns: {'claimed', a MessagePack array, seconds and microseconds by Redis's clock, any further steps},
+--   {'kept'},
 --   {'wait'}, {'closed', any message}, {'revoked'}; {'outdated'} or {'mismatched'} if it was closed for the
 --   generation or the fingerprint; or {'over'} if the report would pass the run's limit.
 -- include arguments
@@ -39,8 +41,8 @@ local generation, code, build, worker_id = next_argument(), next_argument(), nex
 local lease, locked_lease = tonumber(next_argument()), tonumber(next_argument())
 local mode, most, least = next_argument(), tonumber(next_argument()), tonumber(next_argument())
 local batchable, event, closes_gate = next_argument(), next_argument(), next_argument() == '1'
-local heeded_cancel, successor = next_argument() == '1', next_argument()
-local goes_on = next_argument() == '1'
+local heeded_cancel, step, claim_of_step = next_argument() == '1', next_argument(), next_argument()
+local is_urgent, goes_on = next_argument() == '1', next_argument() == '1'
 local bytes, limit = tonumber(next_argument()), next_argument()
 
 local function record_logs()
@@ -134,15 +136,13 @@ local function claim(state, was_busy, owner)
   return taken
 end
 
--- Journals a claim, in one event with the report if it is chained to that. Returns its assignments
--- as one array.
-local function announce(taken, is_chained)
+-- Journals a claim, and returns its assignments as one array.
+local function announce(taken)
   local tasks = {}
   for position, assignment in ipairs(taken) do
     tasks[position] = select(2, cmsgpack.unpack_one(assignment, ARRAY_HEADER))
   end
-  local claimed = cmsgpack.pack({'claimed', lane, worker, tasks, label, code})
-  append(run, is_chained and CHAINED .. event .. claimed or claimed)
+  append(run, cmsgpack.pack({'claimed', lane, worker, tasks, label, code}))
   return struct.pack('>BH', 0xdc, #taken) .. table.concat(taken)
 end
 
@@ -161,8 +161,9 @@ local function record_report(about)
   end
 end
 
-local function holdings(state)
-  return state.assignments ~= '' and {'claimed', state.assignments, clock[1], clock[2]} or {'wait'}
+local function holdings(state, further_steps)
+  return state.assignments ~= '' and {'claimed', state.assignments, clock[1], clock[2], further_steps}
+    or {'wait'}
 end
 
 -- Claims attempts to run beside those that a lane still holds, and counts them all against the cap.
@@ -232,20 +233,22 @@ local refusal = generation ~= '' and generation ~= about.generation and 'outdate
 local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield')
   or redis.call('HEXISTS', key.paused_queues(), plain_queue(queue)) == 1
 local may_claim = not (leaves or closes_gate) and about.is_open and about.busy - was_busy < about.cap
-local is_chained = may_claim and successor ~= '' and about.linger and about.owner ~= '' and not has_offers()
-local taken = {successor}
-if not is_chained then
+local is_chained = may_claim and step ~= '' and about.linger and about.owner ~= '' and not has_offers()
+if is_chained then
+  append(run, CHAINED .. event .. claim_of_step)
+  state.assignments = step
+else
   record_report(about)
   free_locks(state)
   state.lease = lease
-  taken = may_claim and claim(state, was_busy, about.owner) or {}
+  local taken = may_claim and claim(state, was_busy, about.owner) or {}
+  state.assignments = #taken > 0 and announce(taken) or ''
 end
-if about.is_quiet and #taken == 0 and event ~= '' then notify(run, about.owner, true) end
-state.assignments = #taken > 0 and announce(taken, is_chained) or ''
-local is_busy = #taken > 0 and 1 or 0
+local is_busy = state.assignments ~= '' and 1 or 0
+if about.is_quiet and is_busy == 0 and event ~= '' then notify(run, about.owner, true) end
 if is_busy ~= was_busy then count_busy(run, queue, digits(is_busy - was_busy)) end
 
-if #taken == 0 and (leaves or mode == 'last' or not about.linger or others_are_waiting(true)) then
+if is_busy == 0 and (leaves or mode == 'last' or not about.linger or others_are_waiting(true)) then
   close_lane(lane, state)
   notify(run, about.owner, redis.call('EXISTS', key.ready(run)) == 1)
   local may_go_on = goes_on and not refusal and mode ~= 'close'
@@ -254,5 +257,6 @@ end
 redis.call('ZADD', key.leases(), NOW + state.lease, lane)
 redis.call('HSET', key.lane(lane), 'run', run, 'queue', queue, 'turn', digits(turn),
   'orders', state.assignments, 'ticket', state.request, 'lease', state.lease)
-if is_chained or #taken > 0 and event == '' then notify(run, about.owner, false) end
-return holdings(state)
+if is_chained or is_busy == 1 and event == '' then notify(run, about.owner, is_chained and is_urgent) end
+if state.steps then redis.call('HDEL', key.lane(lane), 'steps') end
+return holdings(state, is_chained and state.steps or nil)

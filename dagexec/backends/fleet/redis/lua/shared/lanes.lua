@@ -3,13 +3,15 @@
 -- A lane's hash holds its run, queue, last turn and lease; its assignments or '', as `orders`; and
 -- the id of their lock request or '', as `ticket`. Any format's coordinator may revoke any lane,
 -- so those names are fixed. While attempts share its slot, `extra` counts all but one of them.
+-- `steps` has lists of further steps for its chain, each after its length.
 
 local function read_lane(lane)
-  local f = redis.call('HMGET', key.lane(lane), 'run', 'queue', 'turn', 'orders', 'ticket', 'lease', 'extra')
+  local f = redis.call(
+    'HMGET', key.lane(lane), 'run', 'queue', 'turn', 'orders', 'ticket', 'lease', 'extra', 'steps')
   if not f[1] then return nil end
   return {
     run = f[1], queue = f[2], turn = tonumber(f[3]), assignments = f[4], request = f[5],
-    lease = tonumber(f[6]), extra = tonumber(f[7]),
+    lease = tonumber(f[6]), extra = tonumber(f[7]), steps = f[8],
   }
 end
 

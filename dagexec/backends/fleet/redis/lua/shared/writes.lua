@@ -28,6 +28,14 @@ local function add_offers(run, count, bundle)
   redis.call('ZADD', key.ready(run), unpack(members))
 end
 
+-- Steps are only a short cut, so those for a lane that has gone or has fallen behind are dropped.
+local function add_steps(lane, steps)
+  local run, untaken = unpack(redis.call('HMGET', key.lane(lane), 'run', 'steps'))
+  if run and #(untaken or '') < 2 ^ 17 then
+    redis.call('HSET', key.lane(lane), 'steps', (untaken or '') .. struct.pack('>I4', #steps) .. steps)
+  end
+end
+
 local function apply_writes(run)
   for _ = 1, tonumber(next_argument()) do
     local kind = next_argument()
@@ -45,6 +53,8 @@ local function apply_writes(run)
       call_with_list('ZADD', key.log_index(run))
     elseif kind == 'offers' then
       for_pairs(function(count, bundle) add_offers(run, tonumber(count), bundle) end)
+    elseif kind == 'steps' then
+      for_pairs(add_steps)
     elseif kind == 'messages' then
       for_pairs(push_message)
     elseif kind == 'signals' then
