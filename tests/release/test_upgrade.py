@@ -220,7 +220,7 @@ def test_steps_out_of_order_are_explained_and_lose_nothing(site, old, new):
     site.let_go("go-on")
     assert old_worker.wait(60) == 0
     site.await_saying(new, f"why {site.runs['foreground']}", "format 1")
-    site.await_line(foreground, "no worker")
+    site.await_line(foreground, "succeeded  held(?s:.*)no worker serves")
     foreground.kill()
 
     # The new worker lacks an option.
