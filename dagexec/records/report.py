@@ -45,14 +45,14 @@ class Report(Struct, gc=False):
     def add(self, outcome: Outcome, assignment: Assignment) -> None:
         """Add an attempt's outcome. What is large is moved out of it, to be stored by key."""
         if outcome.objects:
-            if outcome.error is None:
+            if outcome.error is None or outcome.value is not None:
                 self.values |= {key: it for key, it in (outcome.carried or {}).items() if it}
             else:
                 outcome.objects = None
             outcome.carried = None
         if outcome.error is not None:
             self.may_halt |= assignment.may_halt
-        elif type(outcome.value) is bytes and len(outcome.value) > _INLINE_VALUE_BYTES:
+        if type(outcome.value) is bytes and len(outcome.value) > _INLINE_VALUE_BYTES:
             key = new_key(outcome.value)
             self.values[key], outcome.value = outcome.value, key
         if outcome.spawned:
@@ -78,9 +78,11 @@ class Report(Struct, gc=False):
             keys = [outcome.value] if type(outcome.value) is str else []
             if outcome.spawned or not all(map(is_in_storage, keys + (outcome.objects or []))):
                 outcome.value = outcome.spawned = outcome.objects = None
-                outcome.error, outcome.ending = TaskError("value", reason), "final"
-                self.may_halt = True
-            elif error := outcome.error:
+                if outcome.error is None:
+                    outcome.error, outcome.ending = TaskError("value", reason), "final"
+                    self.may_halt = True
+                    continue
+            if error := outcome.error:
                 outcome.error = TaskError(error.kind, error.message[:_SHORT_MESSAGE], error.type)
         self.values = {}
 

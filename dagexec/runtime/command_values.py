@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import select
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -109,9 +110,13 @@ def leave_unset(variable: str, command: str) -> None:
         os.write(2, f"dagexec: {reason}\n".encode())
 
 
-def outputs(assignment: Assignment, host: Host, started: float) -> Ref:
-    """Return the mapping of files that a command has made, or raise `Problem`."""
-    files, folder = {}, os.path.realpath(os.getcwd())
+def outputs(assignment: Assignment, host: Host, started: float, *, has_failed: bool = False) -> Ref:
+    """Return the mapping of files that a command has made, or raise `Problem`.
+
+    For one that has failed, it has None for each that this attempt did not write.
+    """
+    files: dict[str, File | None] = {}
+    folder = os.path.realpath(os.getcwd())
     for name in assignment.spec.outputs:
         with blaming(f"output {name!r}"):
             path = output_path(name, assignment, host)
@@ -120,10 +125,17 @@ def outputs(assignment: Assignment, host: Host, started: float) -> Ref:
             files[name] = file = File(path)
             if not Path(os.path.realpath(file)).is_relative_to(folder):
                 raise ValueError(f"{path} leads outside the task's folder")
-            if not os.path.exists(file):
+            if has_failed and not _is_written_since(path, started):
+                files[name] = None
+            elif not os.path.exists(file):
                 raise Problem("value", f"output {name!r}: the command made no {path}", "done")
     with blaming("its outputs cannot be recorded"):
-        return host.pack(files, dict[str, File])
+        return host.pack(files, dict[str, File | None] if has_failed else dict[str, File])
+
+
+def _is_written_since(path: str, started: float) -> bool:
+    parts = chain([Path(path)], Path(path).rglob("*")) if os.path.exists(path) else ()
+    return any(it.lstat().st_ctime > started - _TICK_SECONDS for it in parts)
 
 
 def is_pattern(path: str) -> bool:
@@ -134,7 +146,7 @@ def is_pattern(path: str) -> bool:
 def _sole_match(pattern: str, started: float) -> str:
     """Return what a pattern matches, leaving out older files; itself if nothing. Or ValueError."""
     found = sorted(glob.glob("*".join(map(glob.escape, pattern.split("*")))))
-    found = [it for it in found if os.lstat(it).st_ctime > started - _TICK_SECONDS] or found
+    found = [it for it in found if _is_written_since(it, started)] or found
     if found[1:]:
         raise ValueError(
             f"{pattern} matches {len(found):,} files, such as {found[0]} and {found[1]}; "

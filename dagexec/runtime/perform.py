@@ -13,12 +13,12 @@ from dagexec.model.events import Outcome
 from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Task
 from dagexec.model.templates import is_implied
-from dagexec.runtime import providers, trace_context, values
+from dagexec.runtime import command_values, providers, trace_context, values
 from dagexec.runtime.calling import call
 from dagexec.runtime.endings import end_with
 from dagexec.runtime.host import Host
 from dagexec.runtime.masking import secret_in
-from dagexec.runtime.problems import Problem
+from dagexec.runtime.problems import Exited, Problem, describe
 from dagexec.runtime.signatures import Signature, signature_of
 from dagexec.scheduler.assignments import Assignment
 from dagexec.storage.objects import LARGE_BYTES
@@ -46,6 +46,8 @@ def perform(assignment: Assignment, host: Host, run_command: RunCommand | None =
         record_value(assignment, host, outcome)
     except BaseException as error:  # `SystemExit` too fails only the task that raised it.
         end_with(error, outcome, spec)
+        if spec.outputs and isinstance(error, Exited) and outcome.error:
+            _keep_outputs(assignment, host, outcome)
     if host.objects.is_used:
         host.finish_with_objects()
     outcome.finished = time()
@@ -53,7 +55,7 @@ def perform(assignment: Assignment, host: Host, run_command: RunCommand | None =
 
 
 def record_value(assignment: Assignment, host: Host, outcome: Outcome) -> None:
-    """Store what is large of a successful outcome. Raises `Problem` if it may not be kept."""
+    """Store what is large of an outcome's value. Raises `Problem` if it may not be kept."""
     if assignment.spec.secrets:
         _refuse_to_record(assignment.spec.secrets, outcome)
     value = outcome.value
@@ -62,6 +64,19 @@ def record_value(assignment: Assignment, host: Host, outcome: Outcome) -> None:
             host.objects.attach_to(outcome, feeds=assignment.feeds)
         except ValueError as error:
             raise Problem("value", f"its value cannot be recorded: {error}") from None
+
+
+def _keep_outputs(assignment: Assignment, host: Host, outcome: Outcome) -> None:
+    """Record what a failed command wrote, such as a test report. Its own error stands."""
+    if host.is_told(assignment):
+        return
+    try:
+        outcome.value = command_values.outputs(assignment, host, outcome.started, has_failed=True)
+        record_value(assignment, host, outcome)
+    except Exception as error:
+        outcome.value = None
+        reason = describe(error, assignment.spec.secrets).message
+        os.write(2, f"dagexec: its outputs were not kept: {reason}\n".encode())
 
 
 def _call_in_span(assignment: Assignment, host: Host) -> tuple[Ref, list[Task] | None]:

@@ -195,15 +195,16 @@ class AssignmentBuilder:
         if not task.inputs:
             return args, None, None
         inputs, sources, is_sent = {}, {}, type(task.spec.call) is str
+        value = self._value_for_cleanup if node.cleanup else self._value
         for name, source in task.inputs.items():
             if isinstance(source, str):
                 found = state.source(node, source)
-                inputs[name] = self._share(self._value(found), copies)
+                inputs[name] = self._share(value(found), copies)
                 if is_sent:
                     sources[name] = source_of(state, [found], "value")
             else:
                 nodes = [state.source(node, each) for each in source]
-                inputs[name] = self._shorten(list(map(self._value, nodes)))
+                inputs[name] = self._shorten(list(map(value, nodes)))
                 if is_sent:
                     sources[name] = self._sent(source_of(state, nodes, "values"))
         return args, inputs, sources or None
@@ -225,6 +226,11 @@ class AssignmentBuilder:
             is_sent = type(item.task.spec.call) is str
             return args, {**(inputs or {}), name: own}, sources if is_sent else None
         return {**(args or {}), name: own}, inputs, sources
+
+    def _value_for_cleanup(self, node: Node) -> Ref:
+        if node.phase == "failed":
+            return self._shorten(self._state.value_or_outputs(node))
+        return self._value(node)
 
     def _value(self, node: Node) -> Ref:
         if node.expansion is None:

@@ -260,6 +260,14 @@ class RunState(Checkpoint):
             plan.body.tasks[it].id: self.value(self.nodes[first + it]) for it in plan.last_tasks
         }
 
+    def value_or_outputs(self, node: Node) -> Ref:
+        """Return a task's value, or the `outputs` that it or its items wrote before failing."""
+        if not node.task.spec.outputs or node.phase != "failed":
+            return self.value(node)
+        if node.task.for_each is not None:
+            return list(map(self.value_or_outputs, self.members(node)))
+        return node.outcome and node.outcome.value
+
     @property
     def status(self) -> RunStatus:
         """The run's status, supposing that it has a coordinator."""

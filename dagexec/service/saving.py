@@ -25,11 +25,11 @@ class TaskValue:
         task_id, field = split_source(name, lambda it: state.lookup(it) is not None)
         if (node := state.lookup(task_id)) is None:
             raise UsageError(f"the run has no task {name!r}{state.hint(name)}")
-        if node.phase != "succeeded":
+        if not (value := state.value_or_outputs(node)) and node.phase != "succeeded":
             raise DagexecError(f"{task_id!r} has no value: its status is {node.status}")
         self._objects = objects_of(state.fetch)
         try:
-            data = values.load(select(state.value(node), [field], state.fetch), state.fetch)
+            data = values.load(select(value, [field], state.fetch), state.fetch)
         except ValueError as error:
             raise DagexecError(f"{name}: {error}") from None
         assert isinstance(data, bytes)

@@ -26,20 +26,22 @@ tasks:
 
   test:
     queue: test
-    for_each: {optimize: [0, 1], locale: [C, C.UTF-8]}
+    for_each: {utf8: [0, 1], locale: [C, C.UTF-8]}
     inputs: {app: build.app}
     env:
-      PYTHONOPTIMIZE: "{item.optimize}"
+      PYTHONUTF8: "{item.utf8}"
       LC_ALL: "{item.locale}"
-      LOG: dist/test-{item.optimize}-{item.locale}.log
+      LOG: dist/test-{item.utf8}-{item.locale}.log
     run: |
       mkdir -p dist
       PYTHONPATH="$DAGEXEC_INPUT_APP" python3 -m unittest discover -s checks 2>&1 | tee "$LOG"
     outputs:
-      log: dist/test-{item.optimize}-{item.locale}.log
+      log: dist/test-{item.utf8}-{item.locale}.log
     cache: {files: [checks/test_*.py], params: []}
 
   report:
+    when: always
+    undoes: []
     inputs: {logs: test.log}
     run: echo "$(cat $DAGEXEC_INPUT_LOGS | grep -c '^OK') combinations passed"
     value: stdout

@@ -87,12 +87,15 @@ def test_get_prints_or_saves_any_value(tmp_path):
     flow.add("text", run="echo one two", value="stdout")
     flow.add("site", run="mkdir made; echo hi >made/index", outputs={"pages": "made"})
     flow.add("broken", run="false")
+    flow.add("tests", run="echo 1 failed >report; false", outputs={"log": "report"})
     with Client() as client:
         client.run(flow)
 
     with User(tmp_path) as user:
         assert user.run("get last text").stdout == "one two\n"
         user.run("get last bundle -o all")
+        user.run("get last tests.log -o failures")
+        assert (tmp_path / "failures").read_text() == "1 failed\n"
         user.run("get last site.pages -o pages")
         assert "not empty" in user.run("get last site -o pages", status=2).stderr
         assert "its status is failed" in user.run("get last broken", status=1).stderr

@@ -132,6 +132,25 @@ def test_an_output_may_be_a_pattern_and_a_command_gets_files_as_lines(run, tmp_p
     assert "the command made no *.txt" in result["none"].error.message
 
 
+def test_only_cleanups_get_the_outputs_that_a_failed_command_wrote(run, tmp_path):
+    (tmp_path / "stale").write_text("of an earlier run")
+    flow = Workflow("reports", concurrency=2, defaults={"cwd": tmp_path})
+    flow.add("pause", run="sleep 0.02")
+    script = "test $DAGEXEC_ITEM != stale; seq 9999 >$DAGEXEC_ITEM; test $DAGEXEC_ITEM = good"
+    items = ["good", "bad", "stale"]
+    flow.add("test", run=script, for_each=items, outputs={"log": "{item}"}, needs="pause")
+    count = 'for it in $DAGEXEC_INPUT_IT; do echo "${it##*/}" $(wc -l <"$it"); done'
+    flow.add("report", run=count, inputs={"it": "test.log"}, value="stdout", when="always")
+    flow.add("build", run="touch half; false", outputs={"app": "half"}, allow_failure=True)
+    flow.add("use", jobs.echo, inputs={"item": "build.app"})
+
+    result = run(flow)
+
+    assert result["report"].value == "good 9999\nbad 9999"
+    assert (result["test[1]"].error.message, result["test[1]"].value) == ("exit status 1", None)
+    assert (result["use"].status, result["use"].value) == ("succeeded", None)
+
+
 def test_commands_give_outputs_and_take_fields_as_variables(run, tmp_path):
     flow = Workflow("commands", concurrency=2, defaults={"cwd": tmp_path})
     flow.add(
