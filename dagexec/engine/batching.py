@@ -30,7 +30,7 @@ class BatchSizer:
         if len(assignments) == 1:
             return True
         kinds = {assignment.kind for assignment in assignments}
-        return len(assignments) <= self.most // 2 and kinds <= self.quick_kinds - {COMMAND}
+        return len(assignments) <= 2 * self.least and kinds <= self.quick_kinds
 
     def learn(self, assignments: list[Assignment], outcomes: list[Outcome]) -> None:
         """Adjust the size of batches to how long the last one took."""

@@ -17,7 +17,7 @@ _SKIPPED = TaskSpec(run="true", only_if="false")
 def tasks_by_wave(graph: Graph) -> list[list[int]]:
     """Return the task indexes of each wave."""
     waves: list[list[int]] = [[] for _ in range(max(graph.waves, default=0))]
-    for task, wave in enumerate(graph.waves):
+    for task, wave in zip(graph.index.values(), graph.waves, strict=True):
         waves[wave - 1].append(task)
     return waves
 

@@ -105,9 +105,8 @@ class RunWriter:
     def _store_indexes(self) -> None:
         state, count = self.state, layout.page_count(self.state.declared)
         buckets: list[dict[str, int]] = [{} for _ in range(count)]
-        for index in range(state.declared):
-            task_id = state.nodes[index].task.id
-            buckets[layout.id_bucket(task_id, count)][task_id] = index
+        for node in map(state.nodes.__getitem__, range(state.declared)):
+            buckets[layout.id_bucket(node.task.id, count)][node.task.id] = node.index
         for number, bucket in enumerate(buckets):
             self.values.unsaved[layout.id_bucket_key(number)] = pack(bucket)
         self._waves_key = self.values.put(pack(state.waves))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice
+from itertools import islice
 from typing import Any, Literal, Protocol, TypeAlias
 
 from dagexec.errors import IllegalTransition, UsageError
@@ -329,7 +329,8 @@ def initial_state(
     )
     state.settings, state.ids, state.waves, state.fetch = settings, graph.index, waves, fetch
     state.phases, state.claims, state.changed = bytearray(size), {}, set()
-    nodes = list(map(Node, count(), graph.tasks, graph.parents, graph.children, graph.waves))
+    numbers = graph.index.values()  # Counting afresh would take 32 more bytes for each task.
+    nodes = list(map(Node, numbers, graph.tasks, graph.parents, graph.children, graph.waves))
     state.nodes, state.graph, state.no_cache = nodes, graph, settings.no_cache
     state.classify(map(nodes.__getitem__, graph.order))
     if durations:

@@ -28,7 +28,7 @@ class CalmWorld(FleetWorld):
     def sizer(self):
         """That of a lane which has found all that it has run to be quick."""
         sizer = BatchSizer()
-        sizer.most, sizer.quick_kinds = 8, self._quick_kinds
+        sizer.most, sizer.least, sizer.quick_kinds = 8, 2, self._quick_kinds
         return sizer
 
 

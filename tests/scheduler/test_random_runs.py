@@ -69,7 +69,7 @@ class SteadyWorld(FleetWorld):
     def sizer(self):
         sizer = super().sizer()
         if self.random.random() < 0.9:
-            sizer.most, sizer.quick_kinds = 12, self._quick_kinds
+            sizer.most, sizer.least, sizer.quick_kinds = 12, 3, self._quick_kinds
         return sizer
 
     def perform(self, lane, stop_level, now):
