@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from dagexec.engine.source import Refill, TaskSource
+from dagexec.engine.slot_loop import Refill, TaskSource
 from dagexec.engine.stopping import StopTimer
 from dagexec.model.events import CacheEntry, Outcome, Progress
 from dagexec.records.cache import CacheStore

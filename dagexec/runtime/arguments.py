@@ -16,8 +16,8 @@ from dagexec.runtime import values
 from dagexec.runtime.data import fields, reading
 from dagexec.runtime.host import Host
 from dagexec.runtime.signatures import signature_of
+from dagexec.scheduler.inputs import InputSource
 from dagexec.scheduler.scopes import Binding
-from dagexec.scheduler.sources import InputSource
 
 
 def read_param(value: Any, annotation: Any, declared: Param | None) -> Any:

@@ -73,12 +73,12 @@ class Context(ContextBase):
         `results` and `failures` are its ancestors' values and errors, by id. Afterwards,
         `spawned` and `last_progress` show what the function did with it.
         """
-        from dagexec.runtime.stand_in import GivenAncestors, StandInHost, assignment_of
+        from dagexec.runtime.fake_run import FakeHost, FakeQueries, assignment_of
 
         time = scheduled_for.isoformat() if scheduled_for else None
         settings = Settings(params=dict(params or {}), scheduled_for=time)
         run_context = RunContext(run_id, user, settings)
-        host = StandInHost(run_context, GivenAncestors(results or {}, failures or {}), cancelled)
+        host = FakeHost(run_context, FakeQueries(results or {}, failures or {}), cancelled)
         return cls(assignment_of(task_id, attempt, fence, run_status), host)
 
     def __reduce__(self) -> NoReturn:

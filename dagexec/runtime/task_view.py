@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from dagexec.model.events import Progress, TaskError
 from dagexec.model.refs import Ref
+from dagexec.scheduler.inputs import call_of, item_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.phases import CODES, FINAL, TaskStatus
 from dagexec.scheduler.rules import skipped_because
-from dagexec.scheduler.sources import call_of, item_of
 from dagexec.scheduler.state import RunState
 
 _LOADED_ITEMS = 4096

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from dagexec.model.refs import Ref, ValueBuffer
 from dagexec.model.specs import TaskSpec
 from dagexec.scheduler.commands import rates_of
+from dagexec.scheduler.inputs import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.nodes import Node
+from dagexec.scheduler.per_slot import SharedKinds, per_slot_of
 from dagexec.scheduler.rates import Rate
 from dagexec.scheduler.rules import is_allowed_to_fail
 from dagexec.scheduler.scopes import Binding, Scope, scope_within, sub_workflows_around
-from dagexec.scheduler.sharing import SharedKinds, per_slot_of
-from dagexec.scheduler.sources import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.state import RunState, RunStatus
 from dagexec.scheduler.sub_workflows import deadline_of
 

@@ -8,10 +8,10 @@ from dagexec.model.graph import Graph, link
 from dagexec.model.refs import Ref, split
 from dagexec.model.specs import EITHER, SubWorkflow, Task, all_specs
 from dagexec.scheduler.ancestry import is_ancestor, lineage
+from dagexec.scheduler.inputs import item_of
 from dagexec.scheduler.nodes import Expansion, Node
 from dagexec.scheduler.rollbacks import spare_untouched
 from dagexec.scheduler.scopes import listed_items, scope_within
-from dagexec.scheduler.sources import item_of
 from dagexec.scheduler.state import RunState
 
 _DEEPEST_SPAWN = 100

@@ -7,7 +7,7 @@ from dagexec.errors import IllegalTransition
 from dagexec.model import events
 from dagexec.model.events import WHOLE_RUN, Event, Outcome, TaskError
 from dagexec.model.refs import ValueBuffer
-from dagexec.scheduler import attempts, sharing
+from dagexec.scheduler import attempts, per_slot
 from dagexec.scheduler.assignments import AssignmentBuilder
 from dagexec.scheduler.chains import ChainPlanner
 from dagexec.scheduler.commands import Commands, lock_request_for
@@ -165,11 +165,11 @@ class Scheduler:
 
     def _after_losses(self, lost: list[Node], bystanders: set[int]) -> None:
         if len(suspects := [node for node in lost if node.index not in bystanders]) > 1:
-            sharing.suspect(suspects)
+            per_slot.suspect(suspects)
         for node in lost:
             assert node.outcome is not None
             if node.index in bystanders:
-                sharing.excuse(node)
+                per_slot.excuse(node)
             after_attempt(self._moves, node, node.outcome, self._seed)
 
     def _on_tick(self, _: events.Tick) -> None:

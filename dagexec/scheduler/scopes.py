@@ -12,8 +12,8 @@ from dagexec.model.params import ParamType, resolve
 from dagexec.model.refs import NESTED, Held, Ref, as_data, with_lists
 from dagexec.model.specs import Pools, SubWorkflow
 from dagexec.model.templates import Filler
+from dagexec.scheduler.inputs import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.nodes import Node
-from dagexec.scheduler.sources import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.state import RunState
 
 

@@ -13,14 +13,14 @@ from dagexec.backends.local.threads import ThreadSlot
 from dagexec.errors import StorageUnavailable
 from dagexec.model import limits
 from dagexec.model.specs import Poll, Settings, TaskSpec
+from dagexec.runtime.fake_run import FakeQueries, assignment_of
 from dagexec.runtime.host import RunContext
-from dagexec.runtime.stand_in import GivenAncestors, assignment_of
 
 
 def attempt(function, **options):
     assignment = assignment_of("task", 1, None, "running")
     assignment.spec = TaskSpec(function, **options)
-    slot = ThreadSlot(RunContext("run", "user", Settings()), GivenAncestors({}, {}), None)
+    slot = ThreadSlot(RunContext("run", "user", Settings()), FakeQueries({}, {}), None)
     return slot.perform(assignment)
 
 

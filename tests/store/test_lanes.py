@@ -7,7 +7,7 @@ import pytest
 
 from dagexec.backends.fleet.redis.claims import LEASES_WITH_LOCKS
 from dagexec.engine.batching import BatchSizer
-from dagexec.engine.source import Refill
+from dagexec.engine.slot_loop import Refill
 from dagexec.model.events import Gathered, Lost, Reported, StopRequested
 from dagexec.records.codec import LogChunk
 from dagexec.records.report import Report

@@ -16,10 +16,10 @@ from dagexec.engine.batching import BatchSizer
 from dagexec.engine.controls import Controls
 from dagexec.engine.driver import RunDriver
 from dagexec.engine.observer import Hooks, Observer
-from dagexec.engine.source import Refill
+from dagexec.engine.slot_loop import Refill
 from dagexec.model.events import Begun
 from dagexec.records.codec import pack
-from dagexec.scheduler.sharing import MOST_PASSED_OVER
+from dagexec.scheduler.per_slot import MOST_PASSED_OVER
 from dagexec.scheduler.state import initial_state
 from dagexec.service.execution import new_info
 

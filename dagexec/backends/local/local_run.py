@@ -25,7 +25,7 @@ from dagexec.backends.local.threads import ThreadSlot
 from dagexec.engine.batching import BatchSizer
 from dagexec.engine.controls import Controls
 from dagexec.engine.driver import RunDriver
-from dagexec.engine.source import Refill, run_lane
+from dagexec.engine.slot_loop import Refill, run_lane
 from dagexec.engine.stopping import StopReason, stop_by_run
 from dagexec.engine.threads import start_thread
 from dagexec.model import events

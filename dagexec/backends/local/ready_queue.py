@@ -18,9 +18,9 @@ from dagexec.model.events import WHOLE_RUN, Event, StopRequested
 from dagexec.records.report import Report
 from dagexec.scheduler.assignments import LOCKED, Assignment
 from dagexec.scheduler.commands import Commands
+from dagexec.scheduler.per_slot import MOST_PASSED_OVER
 from dagexec.scheduler.ranking import best_score
 from dagexec.scheduler.rates import Rate
-from dagexec.scheduler.sharing import MOST_PASSED_OVER
 
 
 class ReadyQueue:

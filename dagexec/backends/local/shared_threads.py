@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from dagexec.backends.local.threads import ThreadSlot
 from dagexec.engine.shared_slot import SharedSupervisor
-from dagexec.engine.source import TaskSource
+from dagexec.engine.slot_loop import TaskSource
 from dagexec.engine.threads import in_background, start_thread
 from dagexec.model.events import Outcome, Progress
 from dagexec.records.cache import ScopedCache

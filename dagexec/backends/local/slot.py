@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dagexec.backends.local.serialization import serialize_assignment
 from dagexec.backends.local.threads import ThreadSlot
 from dagexec.engine.batching import BatchSizer
-from dagexec.engine.source import TaskSource
+from dagexec.engine.slot_loop import TaskSource
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model.resources import GPU
 from dagexec.records.report import Report

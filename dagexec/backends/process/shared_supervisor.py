@@ -13,7 +13,7 @@ from dagexec.backends.process.queries import answer
 from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.backends.process.streams import NOTE_MARK
 from dagexec.engine.shared_slot import SharedSupervisor
-from dagexec.engine.source import TaskSource
+from dagexec.engine.slot_loop import TaskSource
 from dagexec.model.events import Outcome, TaskError
 from dagexec.records.cache import CacheStore
 from dagexec.records.report import Report

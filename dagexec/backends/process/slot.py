@@ -13,7 +13,7 @@ from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.backends.process.shared_supervisor import SharedRunnerSupervisor
 from dagexec.backends.process.supervisor import BatchSupervisor
 from dagexec.backends.process.template_cache import CodeVersion, GaveUp
-from dagexec.engine.source import TaskSource
+from dagexec.engine.slot_loop import TaskSource
 from dagexec.engine.stopping import StopTimer
 from dagexec.model.events import Outcome
 from dagexec.model.specs import TaskSpec

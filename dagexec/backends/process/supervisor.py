@@ -10,7 +10,7 @@ from dagexec.backends.process.capture import Capture, close_log
 from dagexec.backends.process.queries import answer
 from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.engine.batching import RECALL_SECONDS
-from dagexec.engine.source import TaskSource
+from dagexec.engine.slot_loop import TaskSource
 from dagexec.engine.stopping import StopTimer
 from dagexec.model.events import CacheEntry, Outcome, TaskError
 from dagexec.records.cache import CacheStore

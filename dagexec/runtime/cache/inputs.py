@@ -15,7 +15,7 @@ from dagexec.runtime.data import reading
 from dagexec.runtime.data.codecs import codec_named
 from dagexec.runtime.functions import loaded_function
 from dagexec.runtime.host import Host
-from dagexec.scheduler.sources import InputSource
+from dagexec.scheduler.inputs import InputSource
 
 _CONTENTS_SECONDS = 7 * 86400.0
 

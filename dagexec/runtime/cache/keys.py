@@ -38,7 +38,7 @@ from dagexec.runtime.scope import (
 )
 from dagexec.runtime.signatures import signature_of
 from dagexec.scheduler.assignments import Assignment
-from dagexec.scheduler.sources import InputSource
+from dagexec.scheduler.inputs import InputSource
 
 _VERSION = 1
 """Raise it when a key or an entry comes to mean something else."""

@@ -14,7 +14,7 @@ from dagexec.backends.fleet.redis.membership import WorkerInfo
 from dagexec.backends.fleet.redis.store import RedisStore
 from dagexec.backends.process.wire import take_frames
 from dagexec.engine.batching import BatchSizer
-from dagexec.engine.source import Refill
+from dagexec.engine.slot_loop import Refill
 from dagexec.errors import StoreFull, StoreUnavailable
 from dagexec.model import limits
 from dagexec.model.events import Claimed

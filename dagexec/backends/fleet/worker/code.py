@@ -13,7 +13,7 @@ from dagexec.backends.process import fingerprints
 from dagexec.backends.process.pool import RunnerPool
 from dagexec.backends.process.slot import ProcessSlot, stopped_before_starting
 from dagexec.backends.process.template_cache import CodeVersion
-from dagexec.engine.source import Slot, TaskSource
+from dagexec.engine.slot_loop import Slot, TaskSource
 from dagexec.engine.stopping import StopTimer
 from dagexec.errors import DagexecError
 from dagexec.model.code import PARTIAL

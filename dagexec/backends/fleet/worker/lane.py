@@ -28,7 +28,7 @@ from dagexec.backends.fleet.worker.outages import retry_until_available
 from dagexec.backends.fleet.worker.value_cache import ValueCache
 from dagexec.backends.process.slot import ProcessSlot
 from dagexec.engine.batching import BatchSizer
-from dagexec.engine.source import Refill, run_lane
+from dagexec.engine.slot_loop import Refill, run_lane
 from dagexec.engine.stopping import StopReason, stop_by_run
 from dagexec.errors import NewerFormat, StoreFull, UnknownRun
 from dagexec.logs import about

@@ -15,7 +15,7 @@ from dagexec.scheduler.state import RunStatus
 from dagexec.storage.objects import RunObjects
 
 
-class GivenAncestors:
+class FakeQueries:
     """`RunQueries` for ancestors that a test has made up."""
 
     def __init__(
@@ -39,11 +39,11 @@ class GivenAncestors:
         return TaskSpec(), {}
 
 
-class StandInHost(Host):
+class FakeHost(Host):
     """Keeps every value as it is, and is told to stop by an event."""
 
     def __init__(
-        self, run_context: RunContext, queries: GivenAncestors, cancelled: bool | threading.Event
+        self, run_context: RunContext, queries: FakeQueries, cancelled: bool | threading.Event
     ) -> None:
         self.run_context, self.queries, self._cancelled = run_context, queries, cancelled
         self.objects = RunObjects(queries.values)
