@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dagexec.errors import MissingObject, StorageUnavailable, UsageError
 from dagexec.model.refs import name_of_key, size_of, storage_key
+from dagexec.service.remote.store import RemoteStore
 from dagexec.storage import bucket, checksums
 from dagexec.storage.areas import Storage
 from dagexec.storage.config import StorageConfig
@@ -69,6 +70,19 @@ def test_two_buckets_that_share_a_disk_cache_do_not_share_an_object(in_s3):
     for storage, data in ((in_s3, b"first"), (other, b"later")):
         area = storage.run("run")
         assert area.path(area.add_bytes(data, "name")).read_bytes() == data
+
+
+def test_what_comes_through_a_server_is_compared_with_its_checksum(in_s3):
+    key = in_s3.run("run").add_bytes(b"right")
+
+    def served(data):
+        server = SimpleNamespace(read=lambda *_, **__: data)
+        return RemoteStore(server).objects("run")
+
+    assert served(b"right")([key]) == [b"right"]
+    for read in (lambda it: it([key]), lambda it: it.path(key)):
+        with pytest.raises(MissingObject, match="is damaged"):
+            read(served(b"wrong"))
 
 
 def test_a_large_request_has_a_timeout_of_its_own(in_s3, monkeypatch):
