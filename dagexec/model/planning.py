@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model.cleanups import cleanups, named_needs
+from dagexec.model.conditions import parse
 from dagexec.model.graph import Graph, link
 from dagexec.model.specs import Task, TaskSpec, is_cleanup
 from dagexec.model.suggest import did_you_mean
 
 _SKIPPED = TaskSpec(run="true", only_if="false")
-"""Stands in for a task that `only` drops, though a cleanup that is kept takes its value."""
+"""Stands in for a task that `only` drops, though a cleanup that is kept reads its outcome."""
 
 
 def tasks_by_wave(graph: Graph) -> list[list[int]]:
@@ -54,7 +55,7 @@ def only(graph: Graph, wanted: Collection[str]) -> Graph:
             required.update(graph.parents[index])
     kept = {graph.tasks[index].id: graph.tasks[index] for index in required}
     _keep_cleanups(graph, kept)
-    sources = {name for task in kept.values() for name in task.input_sources()}
+    sources = {name for task in kept.values() for name in _read_by(task)}
     kept |= {name: Task(name, _SKIPPED) for name in sources.difference(kept)}
     return link(graph.settings, [kept[task.id] for task in graph.tasks if task.id in kept])[0]
 
@@ -102,12 +103,18 @@ def _can_run_with(cleanup: Task, kept: Container[str]) -> bool:
     return has_step and all(name in kept for name in cleanup.value_sources())
 
 
+def _read_by(task: Task) -> list[str]:
+    """Return the tasks that a task's inputs and its condition name."""
+    condition = task.spec.only_if
+    return [*task.input_sources(), *(parse(condition).tasks if condition else ())]
+
+
 def _pruned(
     cleanup: Task, kept: Container[str], subjects: list[str], waits_for: Iterable[str]
 ) -> Task:
     """Return a cleanup that names kept tasks only, and still waits for all its kept ancestors."""
     named = [name for name in named_needs(cleanup) if name in kept] or subjects
-    needs = tuple(dict.fromkeys([*named, *waits_for, *cleanup.input_sources()]))
+    needs = tuple(dict.fromkeys([*named, *waits_for, *_read_by(cleanup)]))
     spec = replace(
         cleanup.spec,
         undoes=cleanup.spec.undoes and tuple(it for it in cleanup.spec.undoes if it in kept),

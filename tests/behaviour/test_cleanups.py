@@ -253,7 +253,9 @@ def test_a_kept_cleanup_gets_null_for_a_task_that_only_drops(stage):
     flow = stage.flow().then("create", run="echo vm", value="stdout").then("test", step)
     inputs = {"made": ["create", "test"], "score": "test.score"}
     show = 'echo "$DAGEXEC_INPUT_MADE $DAGEXEC_INPUT_SCORE"'
-    flow.add("destroy", run=show, inputs=inputs, when="always", value="stdout")
+    flow.add("lint", step)
+    unlinted = 'tasks.lint.status != "succeeded"'
+    flow.add("destroy", run=show, inputs=inputs, when="always", value="stdout", only_if=unlinted)
 
     result = stage.run(flow, only=["create"]).raise_for_status()
 
