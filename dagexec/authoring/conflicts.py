@@ -19,7 +19,7 @@ PASSED_DOWN = (
 _LOCKS = ("locks", "shared_locks", "uses")
 _FOR_ANY_TASK = (
     *(*BODIES, "needs", "when", "only_if", "undoes", "allow_failure", "timeout", "delay"),
-    *("for_each", "concurrency", "serial"),
+    *("for_each", "concurrency", "serial", "params"),
 )
 _FOR_WORKFLOWS = (*_FOR_ANY_TASK, *PASSED_DOWN, *_LOCKS, "retry", "args", "inputs", "item_as")
 
@@ -61,6 +61,8 @@ def conflicts(
         yield "per_slot", message
     if spec.workflow and spec.retry and spec.retry.on:
         yield "retry", "'on' is not for a task with 'workflow'; give its tasks a 'retry' with that"
+    if spec.params and spec.approval is None:
+        yield "params", "are what an approver may choose; for arguments, write 'args'"
     if GPU in spec.resources and DEVICES_VARIABLE in spec.env:
         yield "resources", f"gpu sets {DEVICES_VARIABLE}, so 'env' must not"
     for name in task.inputs or ():

@@ -138,6 +138,8 @@ def _add_tasks(builder: GraphBuilder, tasks: dict[str, Any]) -> None:
             message = "must be a mapping with 'run: COMMAND' or 'call: module:function'"
             builder.faults.append(Fault(message, ("tasks", task_id)))
             task = {"run": "true"}  # Keeps the id known, so that it causes no further fault.
+        if "params" in task and isinstance(choices := task["params"], dict):
+            task = task | {"params": {name: _param(it) for name, it in choices.items()}}
         builder.add(task_id, _with_nulls(task), _as_json)
         builder.faults += _ambiguities(task, ("tasks", task_id))
         if "args" in task or "for_each" in task:

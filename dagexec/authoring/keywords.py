@@ -51,6 +51,7 @@ class SingleTaskKeys(OptionKeys, total=False):
     workflow: str | PathLike[str] | Mapping[str, Any] | AnyWorkflow | None
     per_slot: int | None
     delay: "Duration | None"
+    params: Mapping[str, Any] | None
     needs: str | Iterable[str] | None
     args: Mapping[str, Any] | None
     inputs: Mapping[str, str | Sequence[str]] | None

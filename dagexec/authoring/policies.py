@@ -1,4 +1,4 @@
-"""The kinds of value that may be mappings: `retry`, `poll`, `cache`, pools and `resources`."""
+"""The kinds of value that may be mappings, such as `retry`, `poll`, `cache` and pools."""
 
 import re
 from collections.abc import Mapping
@@ -16,9 +16,12 @@ from dagexec.authoring.kinds import (
     Model,
     Name,
     Names,
+    Params,
     Seconds,
     as_switch,
 )
+from dagexec.authoring.params import is_declaration, read_params
+from dagexec.errors import Fault
 from dagexec.model import limits
 from dagexec.model.durations import parse_duration
 from dagexec.model.resources import read_amounts
@@ -172,3 +175,23 @@ Resources = Annotated[
     WithJsonSchema({"type": "object", "additionalProperties": {"type": ["integer", "string"]}}),
     Accepts("Mapping[str, int | str]"),
 ]
+
+
+def _choices(written: dict[str, Any]) -> object:
+    """Read an approval's params. Each has a default, so that a plain yes is always an answer."""
+    faults: list[Fault] = []
+    declarations = {
+        name: it if is_declaration(it) else {"default": it} for name, it in written.items()
+    }
+    declared = read_params(declarations, faults)["param_specs"]
+    if faults:
+        raise ValueError(f"{'.'.join(map(str, faults[0].path[1:]))}: {faults[0].message}")
+    for name, param in declared.items():
+        if name in ("by", "at", "note"):
+            raise ValueError(f"an approval's value has {name!r} already; rename the param")
+        if param.required:
+            raise ValueError(f"{name!r} needs a default, for an approver who only says yes")
+    return declared
+
+
+Choices = Annotated[Params, AfterValidator(_choices), Accepts("Mapping[str, Any]")]

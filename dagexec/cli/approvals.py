@@ -1,6 +1,5 @@
 """Commands that answer a task which waits for approval: `approve` and `reject`."""
 
-from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -22,14 +21,20 @@ Task = Annotated[
 Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Keep this with the answer.")]
 
 
-def approve(run: RunId, task: Task = None, note: Note = None, broker: Broker = None) -> None:
+def approve(
+    run: RunId,
+    task: Task = None,
+    note: Note = None,
+    params: options.Params = None,
+    broker: Broker = None,
+) -> None:
     """Let a task that waits for approval succeed."""
-    _answer(run, task, note, approves=True)
+    _answer(run, task, note, params, approves=True)
 
 
 def reject(run: RunId, task: Task = None, note: Note = None, broker: Broker = None) -> None:
     """Fail a task that waits for approval."""
-    _answer(run, task, note, approves=False)
+    _answer(run, task, note, None, approves=False)
 
 
 def waiting_lines(service: "Service", runs: "list[RunInfo]") -> list[str]:
@@ -38,19 +43,23 @@ def waiting_lines(service: "Service", runs: "list[RunInfo]") -> list[str]:
     from dagexec.service.report import in_a_line
 
     return [
-        f"awaits approval: {in_a_line(question)} (dagexec approve {run} {quote(task)})"
-        for run, (task, question) in open_questions(service.store, runs).items()
+        f"awaits approval: {in_a_line(question)} ({command})"
+        for question, command in open_questions(service.store, runs).values()
     ]
 
 
-def _answer(run: str, task: str | None, note: str | None, *, approves: bool) -> None:
+def _answer(
+    run: str, task: str | None, note: str | None, pairs: list[str] | None, *, approves: bool
+) -> None:
     from dagexec.records.selection import Selection
+    from dagexec.service.preparation import Choices
 
     service = options.service()
+    params = dict(Choices.typed(pairs, None).params or {})
     is_own = run == "last"
     try:
         run = service.find(run)
-        answer = service.answer(run, task, approves=approves, note=note)
+        answer = service.answer(run, task, approves=approves, note=note, params=params)
     except (UnknownRun, UsageError) as error:
         # An approver is seldom the one who started the run.
         unfinished = service.select_all(Selection(status="unfinished"), _LISTED) if is_own else []

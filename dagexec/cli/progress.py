@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from math import inf
-from shlex import quote
 from typing import TextIO
 
 from dagexec.cli.estimate import Estimate
@@ -20,7 +19,7 @@ from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
 from dagexec.service.items import item_label
 from dagexec.service.listing import with_status
-from dagexec.service.why import lock_wait
+from dagexec.service.why import command_to_approve, lock_wait
 
 EVERY_TASK_UP_TO = 200
 """In a larger run only setbacks get a line, and only the first few of those."""
@@ -52,7 +51,7 @@ class Lines:
         if state is None:
             self._early.append(event)
         elif event.kind == "approval":
-            self._write_question(event)
+            self._write_question(state, event)
         elif event.message:
             self.write(f"warning: {event.message}", "warning")
         elif event.progress:
@@ -106,10 +105,10 @@ class Lines:
             elif self._setbacks == _SETBACKS_SHOWN + 1:
                 self.write("further failures and retries are only counted", "")
 
-    def _write_question(self, event: Event) -> None:
+    def _write_question(self, state: RunState, event: Event) -> None:
         self._questions += 1
         if self._questions <= EVERY_TASK_UP_TO:
-            how = f"dagexec approve {event.run} {quote(event.task or '')}"
+            how = command_to_approve(event.run, state.node(event.task or ""))
             self.write(f"approval   {event.task}: {event.message} (answer with: {how})", "approval")
 
     @contextmanager

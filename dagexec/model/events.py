@@ -196,6 +196,8 @@ class Answered(_Event):
     approves: bool
     user: str
     note: str | None = None
+    params: bytes = b""
+    """The JSON of what the user chose, checked; if empty, the defaults."""
 
 
 class Restarted(_Event):

@@ -83,6 +83,11 @@ def resolve(
     return values
 
 
+def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return params as `-p` takes them."""
+    return {name: as_text(Held(value)) for name, value in values.items()}
+
+
 def as_objects(values: Mapping[str, Any], declared: Mapping[str, Param]) -> dict[str, Any]:
     """Return params as functions see them, with real dates and times."""
     return {name: as_object(value, declared.get(name)) for name, value in values.items()}

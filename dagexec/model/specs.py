@@ -240,6 +240,9 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
         dict[str, int], Key("Resources", "What it needs of one worker: slots, memory, gpu...")
     ] = {}
     delay: Annotated[float, Key("Seconds", "How long to wait first.", in_defaults=False)] = 0.0
+    params: Annotated[
+        dict[str, Param], Key("Choices", "What an approver may choose.", in_defaults=False)
+    ] = {}
 
     @property
     def item_name(self) -> str:

@@ -69,7 +69,9 @@ def after_answer(moves: Transitions, node: Node, answer: Answered | None) -> Non
         outcome.error = TaskError("timeout", f"nobody approved it within {limit}")
     elif answer.approves:
         at = datetime.fromtimestamp(moves.now, UTC).isoformat(timespec="seconds")
-        outcome.value = msgspec.json.encode({"by": answer.user, "at": at, "note": answer.note})
+        value = {"by": answer.user, "at": at, "note": answer.note}
+        value |= {name: param.default for name, param in node.task.spec.params.items()}
+        outcome.value = msgspec.json.encode(value | msgspec.json.decode(answer.params or b"{}"))
     else:
         why = f": {answer.note}" if answer.note else ""
         outcome.error = TaskError("refused", f"rejected by {answer.user}{why}")

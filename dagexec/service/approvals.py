@@ -1,22 +1,26 @@
 """Approving and rejecting the tasks that wait for that."""
 
+import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from dagexec.errors import DagexecError, UsageError
+from dagexec.errors import DagexecError, Fault, UsageError
 from dagexec.model import limits
 from dagexec.model.events import Answered
+from dagexec.model.params import resolve
+from dagexec.model.wording import some
 from dagexec.records.codec import Action, RunInfo
 from dagexec.records.reader import RunReader
 from dagexec.records.store import ReadableStore
 from dagexec.scheduler.commands import question_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
+from dagexec.service.why import command_to_approve
 
 if TYPE_CHECKING:
     from dagexec.backends.fleet.redis.store import RedisStore
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.01
 _NAMED = 5
+_PARAMS_BYTES = 16 * 1024
 _SEARCHED_RUNS = 20
 _LARGEST_SEARCHED = 10_000
 
@@ -45,6 +50,7 @@ def answer(
     *,
     approves: bool,
     note: str | None,
+    params: Mapping[str, Any] | None = None,
 ) -> Answer:
     """Answer a task, or the only one that waits. Raises `UsageError` unless this answer counts."""
     check_note(note)
@@ -53,6 +59,7 @@ def answer(
     if node.phase != "awaiting":
         raise UsageError(_why_not(reader.state, node))
     event = Answered(node.index, node.attempts, approves, user, note or None)
+    event.params = _checked(node, params) if params else b""
     store.post_answer(run, event)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while (is_open := _is_open(node, event)) and reader.info.is_live:
@@ -71,7 +78,7 @@ def answer(
 
 
 def open_questions(store: ReadableStore, runs: Iterable[RunInfo]) -> dict[str, tuple[str, str]]:
-    """Return, for each of some runs that waits for approval, one such task and its question.
+    """Return, for each of some runs that waits for approval, a question and how to approve it.
 
     Each costs a read, so only the first few that are under way are looked at, and no large one.
     """
@@ -81,7 +88,7 @@ def open_questions(store: ReadableStore, runs: Iterable[RunInfo]) -> dict[str, t
         with suppress(DagexecError, ValueError):  # A list must outlast a run that is damaged.
             state = RunReader(store, info.id).state
             if node := next(state.having("awaiting"), None):
-                found[info.id] = node.task.id, question_of(state, node)
+                found[info.id] = question_of(state, node), command_to_approve(info.id, node)
     return found
 
 
@@ -96,6 +103,19 @@ def check_note(note: str | None) -> None:
         raise UsageError(f"a note has at most {limits.NOTE_LENGTH:,} characters")
     if note and note.encode(errors="ignore").decode() != note:
         raise UsageError("a note must be valid UTF-8")
+
+
+def _checked(node: Node, params: Mapping[str, Any]) -> bytes:
+    declared, faults = node.task.spec.params, list[Fault]()
+    for name in params.keys() - declared.keys():
+        known = f"it has {some(list(declared), _NAMED)}" if declared else "it has none"
+        raise UsageError(f"{node.task.id!r} has no param {name!r:.80}; {known}")
+    chosen = json.dumps(resolve(declared, params, faults)).encode()
+    if faults:
+        raise UsageError(f"param {faults[0].path[-1]!r} {faults[0].message.partition('; give')[0]}")
+    if len(chosen) > _PARAMS_BYTES:
+        raise UsageError(f"an approval's params take at most {_PARAMS_BYTES:,} bytes")
+    return chosen
 
 
 def _is_open(node: Node, event: Answered) -> bool:

@@ -166,7 +166,15 @@ class Service(ABC):
         """Ask a run to stop. Its cleanups still run, unless forced."""
 
     @abstractmethod
-    def answer(self, run: str, task: str | None, *, approves: bool, note: str | None) -> Answer:
+    def answer(
+        self,
+        run: str,
+        task: str | None,
+        *,
+        approves: bool,
+        note: str | None,
+        params: dict[str, str] | None = None,
+    ) -> Answer:
         """Approve or reject a task, or the only one that waits. The first answer counts."""
 
     @abstractmethod

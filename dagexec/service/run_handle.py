@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Hooks
+from dagexec.model.params import as_texts
 from dagexec.records.codec import LogChunk, RunInfo
 from dagexec.records.reader import RunReader
 from dagexec.scheduler.ancestry import lineage
@@ -68,12 +69,18 @@ class Run:
         """Ask it to stop, and return at once. Its cleanups still run, unless forced."""
         self._service.cancel(self.id, force=force)
 
-    def approve(self, task: str | None = None, *, note: str | None = None) -> None:
+    def approve(
+        self,
+        task: str | None = None,
+        *,
+        note: str | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
         """Let a task that waits for approval succeed. It may be left out if only one waits.
 
         Raises `UsageError` if it does not wait, as when somebody else has answered first.
         """
-        self._service.answer(self.id, task, approves=True, note=note)
+        self._service.answer(self.id, task, approves=True, note=note, params=as_texts(params or {}))
 
     def reject(self, task: str | None = None, *, note: str | None = None) -> None:
         """Fail a task that waits for approval. Otherwise as `approve`."""

@@ -127,8 +127,18 @@ class RunService(Service):
             self.store.request_stop(run, StopRequested("cancelled", force=force))
             self.store.record_action(run, Action("cancelled", self.user))
 
-    def answer(self, run: str, task: str | None, *, approves: bool, note: str | None) -> Answer:
-        return approvals.answer(self.store, run, task, self.user, approves=approves, note=note)
+    def answer(
+        self,
+        run: str,
+        task: str | None,
+        *,
+        approves: bool,
+        note: str | None,
+        params: dict[str, str] | None = None,
+    ) -> Answer:
+        return approvals.answer(
+            self.store, run, task, self.user, approves=approves, note=note, params=params
+        )
 
     def preview_retry(self, run: str, request: RetryRequest) -> RetryPreview:
         return request.preview(RunReader(self.store, run).state)

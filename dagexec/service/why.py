@@ -5,9 +5,13 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import asdict
+
 from dagexec.engine.backend import Conditions
 from dagexec.model.durations import format_duration
 from dagexec.model.events import WHOLE_RUN
+from dagexec.model.params import as_texts
+from dagexec.model.refs import Held, as_text
 from dagexec.model.resources import describe_queue, format_amounts, plain_queue
 from dagexec.model.specs import takes_locks
 from dagexec.records.codec import RunInfo
@@ -88,6 +92,13 @@ def lock_wait(store: ReadableStore, run: str, state: RunState) -> str | None:
     return None
 
 
+def command_to_approve(run: str, node: Node) -> str:
+    """Return the command that approves a task, with the default of each param that it takes."""
+    defaults = as_texts({name: param.default for name, param in node.task.spec.params.items()})
+    options = [word for name, text in defaults.items() for word in ("-p", f"{name}={text}")]
+    return shlex.join(["dagexec", "approve", run, node.task.id, *options])
+
+
 def not_ready(node: Node) -> str:
     """Say how often a poll has found that it must wait, and what it saw last."""
     note, tries = node.outcome and node.outcome.note, node.past.waits
@@ -165,7 +176,15 @@ class Explainer:
         """Describe what a task that waits for approval asks, and how long it will wait."""
         ends = node.past.retry_at
         left = max(0.0, ends - self.now) if ends else None
-        return {"prompt": question_of(self._state, node), "seconds_left": left}
+        params = {
+            name: asdict(it)
+            | {
+                "default_text": as_text(Held(it.default)),
+                "choices_text": it.choices and [as_text(Held(choice)) for choice in it.choices],
+            }
+            for name, it in node.task.spec.params.items()
+        }
+        return {"prompt": question_of(self._state, node), "seconds_left": left, "params": params}
 
     def _sample(self, code: int) -> list[Node]:
         """Return some of the tasks with a phase's code, from its first pages and its last."""
@@ -236,7 +255,7 @@ class Explainer:
         limit = (
             "" if asked["seconds_left"] is None else f" {self._span(asked['seconds_left'])} more"
         )
-        command = shlex.join(["dagexec", "approve", self._info.id, node.task.id])
+        command = command_to_approve(self._info.id, node)
         return f"waits{limit} for approval: {' '.join(asked['prompt'].split())} ({command})"
 
     def _delay(self, node: Node) -> str:

@@ -37,6 +37,19 @@ def test_a_task_that_polls_takes_no_cache_from_defaults():
     assert [bool(task.spec.cache) for task in graph.tasks] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("run: x, params: {n: 1}", "for arguments, write 'args'"),
+        ("approval: Go, params: {n: {type: int}}", "'n' needs a default"),
+        ("approval: Go, params: {n: {type: int, default: x}}", "n.default: must be a whole number"),
+        ("approval: Go, params: {note: x}", "has 'note' already"),
+    ],
+)
+def test_only_an_approval_has_params_and_each_has_a_default(task, message):
+    assert message in fault_of(f"tasks: {{a: {{{task}}}}}")
+
+
 def test_an_approval_takes_nothing_from_defaults():
     graph = graph_of("""
         params: {env: prod}

@@ -55,6 +55,7 @@ def test_a_summary_lists_approvals_with_their_items_and_other_waits(get):
         "item_text": "web-2",
         "prompt": "Fine?",
         "seconds_left": None,
+        "params": {},
     }
     waits = {it["tasks"][0].partition("[")[0]: it["why"] for it in summary["waits"]}
     assert waits["roll"] == "waits for the items before it, which go 1 at a time"

@@ -1,12 +1,13 @@
 """`Client` through a server, beside one that reaches Redis itself."""
 
 import threading
+from datetime import date
 from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
 
-from dagexec import Client, NotAllowed, StoreUnavailable, UsageError, Workflow
+from dagexec import Client, NotAllowed, Param, StoreUnavailable, UsageError, Workflow
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Hooks
 from dagexec.model import trees
@@ -19,6 +20,7 @@ from dagexec.service.preparation import Choices
 from dagexec.service.retries import RetryRequest
 from dagexec.service.runs import RunService
 from dagexec.service.waiting import wait_for
+from dagexec.testing.waiting import wait_until
 from tests.conftest import ROOT
 from tests.docs.checks import is_workflow
 from tests.docs.pages import PAGES, blocks_in
@@ -54,6 +56,26 @@ def test_a_fan_outs_end_is_told_after_those_of_its_items(remote):
     flow = Workflow.loads("tasks: {a: {run: 'true', for_each: [1, 2]}, b: {run: 'true', needs: a}}")
     remote.run(flow, on_event=events.append)
     assert [it.task for it in events if it.kind == "succeeded"][2:] == ["a", "b"]
+
+
+def test_an_approver_chooses_values_that_are_checked(remote):
+    flow = Workflow()
+    params = {
+        "percent": 10,
+        "day": date(2030, 1, 1),
+        "zone": Param(choices=["a", "b"], default="a"),
+    }
+    flow.add("ask", approval="Go on?", params=params)
+    flow.add("use", jobs.double, inputs={"item": "ask.percent"})
+    run = remote.submit(flow)
+    wait_until(lambda: "-p percent=10 -p day=2030-01-01" in run.why()["ask"], "the question")
+    for wrong, complaint in [({"zone": "c"}, "one of a, b"), ({"size": 1}, "no param 'size'")]:
+        with pytest.raises(UsageError, match=complaint):
+            run.approve(params=wrong)
+    run.approve(params={"percent": 25, "day": date(2030, 1, 2)})
+    result = run.wait(60)
+    assert result["use"].value == 50
+    assert (result["ask"].value["day"], result["ask"].value["zone"]) == ("2030-01-02", "a")
 
 
 def test_a_python_function_is_enqueued_as_the_tokens_user(remote):

@@ -66,9 +66,16 @@ class RunOperations(Operations):
         self._service.cancel(run, force=force)
         self._log("cancelled run %s", run, run=run, workflow=info.name)
 
-    def answer(self, run: str, task: str | None, approves: bool, note: str | None) -> Answer:
+    def answer(
+        self,
+        run: str,
+        task: str | None,
+        approves: bool,
+        note: str | None,
+        params: dict[str, str] | None = None,
+    ) -> Answer:
         info = self._require("approve", run)
-        answer = self._service.answer(run, task, approves=approves, note=note)
+        answer = self._service.answer(run, task, approves=approves, note=note, params=params)
         done = "approved" if approves else "rejected"
         self._log(f"{done} %s of run %s", answer.task, run, run=run, workflow=info.name)
         return answer

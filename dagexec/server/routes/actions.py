@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
+from dagexec.model.params import as_texts
 from dagexec.model.specs import Mode, Policy
 from dagexec.records.graphs import encode_graph
 from dagexec.server import rights
@@ -84,10 +85,10 @@ def cancel(
 
 
 @router.post("/{run}/approve", response_model=shapes.Answered, dependencies=[taking()])
-def approve(run: RunId, runs: OnRuns, how: shapes.Answer | None = None) -> Json:
+def approve(run: RunId, runs: OnRuns, how: shapes.Approval | None = None) -> Json:
     """Let a task that waits for approval succeed."""
-    how = how or shapes.Answer()
-    return Json(runs.answer(run, how.task, True, how.note))
+    how = how or shapes.Approval()
+    return Json(runs.answer(run, how.task, True, how.note, as_texts(how.params)))
 
 
 @router.post("/{run}/reject", response_model=shapes.Answered, dependencies=[taking()])

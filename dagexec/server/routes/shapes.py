@@ -1,6 +1,7 @@
 """Bodies of requests and answers, for the OpenAPI document."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -73,6 +74,12 @@ class Answer(Shape):
 
     task: str | None = Field(default=None, description="It may be left out if only one waits.")
     note: str | None = None
+
+
+class Approval(Answer):
+    """An approval, with what its approver chose."""
+
+    params: dict[str, Any] = Field(default={}, description="Those left out have their defaults.")
 
 
 class Answered(Shape):

@@ -69,8 +69,18 @@ class RemoteService(Service):
     def cancel(self, run: str, *, force: bool = False) -> None:
         self._server.act("cancel", None, run=run, force=force)
 
-    def answer(self, run: str, task: str | None, *, approves: bool, note: str | None) -> Answer:
-        return self._server.act("answer", Answer, run=run, task=task, approves=approves, note=note)
+    def answer(
+        self,
+        run: str,
+        task: str | None,
+        *,
+        approves: bool,
+        note: str | None,
+        params: dict[str, str] | None = None,
+    ) -> Answer:
+        return self._server.act(
+            "answer", Answer, run=run, task=task, approves=approves, note=note, params=params
+        )
 
     def preview_retry(self, run: str, request: RetryRequest) -> RetryPreview:
         return self._server.read("preview_retry", RetryPreview, run=run, request=request)

@@ -9,7 +9,7 @@ def test_approvals_are_answered_from_the_first_screen_by_those_who_may(visit, op
     run = operator.submit("""
         on_failure: continue
         tasks:
-          europe: {approval: Deploy to Europe?, timeout: 4h}
+          europe: {approval: Deploy to Europe?, timeout: 4h, params: {percent: {default: 10}}}
           asia: {approval: Deploy to Asia?}
           roll: {run: "true", needs: europe}
     """)
@@ -24,11 +24,14 @@ def test_approvals_are_answered_from_the_first_screen_by_those_who_may(visit, op
         button(page.get_by_label(f"Approval of {task}"), verb).click()
         expect(page.get_by_role("dialog", name=f"{verb} {task}?")).to_contain_text(run)
         page.get_by_label("Note").fill(f"ticket {len(task)}")
+        if verb == "Approve":
+            page.get_by_label("percent").fill("25")
         button(page, f"{verb} task").click()
     expect(status(page)).to_have_text("failed")
     expect(page.locator(".about")).to_contain_text("europe approved by otto: ticket 6")
     expect(page.locator(".about")).to_contain_text("asia rejected by otto: ticket 4")
     assert operator.task(run, "roll")["status"] == "succeeded"
+    assert operator.read(f"/api/runs/{run}/value", task="europe")["percent"] == 25
 
 
 def test_a_sub_workflow_opens_and_skips_and_cached_tasks_say_so(visit, operator, tmp_path):

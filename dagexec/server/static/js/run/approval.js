@@ -5,6 +5,7 @@ import { duration } from "../core/format.js";
 import { html } from "../core/preact.js";
 import { Action, Dialog, Field } from "../parts/action.js";
 import { RunName, mayOn } from "../runs/actions.js";
+import { ParamFields, givenParams } from "../workflows/params.js";
 import { TaskLink, useRun } from "./context.js";
 
 const ANSWERS = {
@@ -12,24 +13,31 @@ const ANSWERS = {
   reject: ["Reject", "It fails, and the run goes on as after any other failure."],
 };
 
-function Answer({ run, task, prompt, answer }) {
+function Answer({ run, task, prompt, params, answer }) {
   const [verb, effect] = ANSWERS[answer];
+  const approves = answer === "approve";
   const act = (send, fields) =>
-    send(path("runs", run.run, answer), { task, note: fields.get("note") });
+    send(path("runs", run.run, answer), {
+      task,
+      note: fields.get("note"),
+      ...(approves && { params: givenParams(fields, params) }),
+    });
   return html`
     <${Dialog} title="${verb} ${task}?" verb="${verb} task" act=${act}
-      isDangerous=${answer === "reject"}>
+      isDangerous=${!approves}>
       <p><${RunName} run=${run} /></p>
       <blockquote>${prompt}</blockquote>
       <p>${effect}</p>
+      ${approves && html`<${ParamFields} params=${params} />`}
       <${Field} label="Note" hint="Recorded with your name."><input name="note" /><//>
     <//>`;
 }
 
-export function Approval({ task, item_text: item, prompt, seconds_left: left }) {
+export function Approval({ task, item_text: item, prompt, params, seconds_left: left }) {
   const run = useRun();
   const button = (answer, style) => html`
-    <${Action} class=${style} opens=${html`<${Answer} ...${{ run, task, prompt, answer }} />`}>
+    <${Action} class=${style}
+      opens=${html`<${Answer} ...${{ run, task, prompt, params, answer }} />`}>
       ${ANSWERS[answer][0]}
     <//>`;
   return html`
