@@ -54,9 +54,10 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
     value: Ref = None
     error: TaskError | None = None
     ending: Ending = "done"
-    """`final`: a failure not to retry. `stopped`: it was told to stop. `lost`: its process
-    died. `unable`: this worker cannot run it, though another may. `skipped`: it raised `Skip`.
-    `later`: it polls and is not ready, or raised `RetryAfter`. Those two have no error."""
+    """`done`: a success, or with an `error` a failure that may be retried. `final`: a failure not
+    to retry. `stopped`: it was told to stop. `lost`: its process died. `unable`: this worker cannot
+    run it, though another may. `skipped`: it raised `Skip`. `later`: it polls and is not ready, or
+    raised `RetryAfter`. The last two have no error."""
     spawned: list[Task] | None = None
     cached: bool = False
     """Its value is that of an earlier success, and nothing ran."""

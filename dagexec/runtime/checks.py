@@ -207,7 +207,10 @@ class _Checker:
 
 
 def _has_stray_handle(task: Task, name: str, signature: Signature) -> bool:
-    """A function that takes a `Context` or asks for text may well want a task's id."""
+    """Return whether an argument is a task's handle where its value was meant.
+
+    A function that takes a `Context` or asks for text may well want a task's id.
+    """
     literal = (task.args or {}).get(name)
     is_handle = type(literal) is Held and type(literal.value) is Handle
     return is_handle and not signature.contexts and not _asks_for_text(signature, name)

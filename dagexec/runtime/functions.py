@@ -119,7 +119,10 @@ def _importable_name(main: ModuleType) -> str | None:
 
 
 def _refuse_endless_runs(module: str) -> None:
-    """Each task's process would import the module, and so start the run once more."""
+    """Raise `UsageError` if a module starts a run as it is imported.
+
+    Each task's process would import the module, and so start the run once more.
+    """
     if module == _importing.get():
         raise UsageError(
             f"importing {module} starts a run of its own functions; "

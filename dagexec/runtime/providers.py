@@ -171,7 +171,10 @@ def lending(
 
 
 def _provided_type(annotation: Any) -> Any:
-    """A parameter of `T | None` gets a `T` too, unless its very type is provided."""
+    """Return the type whose provider serves an annotation, if any.
+
+    A parameter of `T | None` gets a `T` too, unless its very type is provided.
+    """
     wanted = [annotation]
     if get_origin(annotation) in (Union, UnionType) and len(get_args(annotation)) == 2:
         wanted += get_args(annotation) if NoneType in get_args(annotation) else ()

@@ -167,7 +167,10 @@ class AssignmentBuilder:
         )
 
     def _shared_kind(self, node: Node, per_slot: int, fence: int | None) -> bytes:
-        """A slot has one lease, one stop level and one environment, which params may fill in."""
+        """Return the kind of an attempt that may share a slot.
+
+        A slot has one lease, one stop level and one environment, which params may fill in.
+        """
         spec, owner = node.task.spec, None
         if spec.fills and spec.fills.environment and self._state.has_sub_workflows:
             owner = next((it.index for it in sub_workflows_around(self._state, node)), None)

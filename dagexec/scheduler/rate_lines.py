@@ -70,7 +70,10 @@ class RateLines:
                     yield node
 
     def _line_of(self, node: Node) -> _Line | None:
-        """A task whose sub-workflow lacks its locks has none: their holder may be next in line."""
+        """Return the line in which a task waits for its rates, if any.
+
+        A task whose sub-workflow lacks its locks has none: their holder may be next in line.
+        """
         if not (rates := rates_of(self._state, node)) or lacks_locks_around(self._state, node):
             return None
         room = ceil(_SECONDS_OFFERED / max(rate.interval for rate in rates))

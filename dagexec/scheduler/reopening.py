@@ -156,7 +156,10 @@ class _Review:
 
 
 def _cleanups_that_ran(state: RunState) -> Iterator[Node]:
-    """In a run that has not ended, one that is offered may have run without being recorded yet."""
+    """Return the cleanups that may have had an effect.
+
+    In a run that has not ended, one that is offered may have run without being recorded yet.
+    """
     for node in state.in_order():
         if node.cleanup and not node.is_item:
             attempts = state.in_order([node.index])

@@ -202,7 +202,10 @@ def _is_blocked(state: RunState, node: Node) -> bool:
 
 
 def _survives_halt(state: RunState, node: Node) -> bool:
-    """With nothing started there is nothing to clean up, but a timeout still deserves an alert."""
+    """Return whether a task still runs after its run has halted.
+
+    With nothing started there is nothing to clean up, but a timeout still deserves an alert.
+    """
     if not node.cleanup or state.forced:
         return False
     is_alert = state.halt == "timed_out" and any(it.conditional for it in lineage(state, node))
@@ -255,9 +258,10 @@ def _lacks_a_place(state: RunState, item: Node) -> bool:
 
 
 def _may_request_locks(state: RunState, node: Node) -> bool:
-    """The limit spares sub-workflows and the tasks of those that hold locks.
+    """Return whether the run's limit on lock requests allows a task's.
 
-    The requests that fill it may all be waiting for such a one.
+    The limit spares sub-workflows and the tasks of those that hold locks. The requests that fill it
+    may all be waiting for such a one.
     """
     if state.lock_requests < MOST_LOCK_REQUESTS:
         return True

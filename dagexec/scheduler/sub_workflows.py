@@ -76,7 +76,10 @@ def drop_members(state: RunState, owner: Node) -> None:
 
 
 def _is_retriable(failed: Node) -> bool:
-    """Not so after `Fail`, a rejection, a bad value, or a loss that must not be repeated."""
+    """Return whether a failure allows its sub-workflow to be tried again.
+
+    It does not after `Fail`, a rejection, a bad value, or a loss that must not be repeated.
+    """
     outcome = failed.outcome
     if outcome is None or outcome.error is None or outcome.error.kind == "timeout":
         return True

@@ -68,7 +68,10 @@ def folder_of(service: "Service", run: str) -> Path:
 
 @lru_cache(maxsize=256)
 def _as_first_read(calls: frozenset[str | None], folder: str, path: tuple[str, ...]) -> RunCode:
-    """A program keeps the code that it has imported, and may start hundreds of runs a second."""
+    """Return the code's fingerprint as this process first took it.
+
+    A program keeps the code that it has imported, and may start hundreds of runs a second.
+    """
     return _fingerprinted(fingerprints.packages_of(calls), folder, path)
 
 

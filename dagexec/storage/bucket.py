@@ -176,7 +176,10 @@ class BucketDriver:
         return data
 
     def _cached_name(self, path: str) -> str:
-        """Each boot has names of its own, since a power cut may have damaged the last one's."""
+        """Return an object's name in the disk cache.
+
+        Each boot has names of its own, since a power cut may have damaged the last one's.
+        """
         whole = f"{checksums.boot()} {self._config.url}/{self._config.scope}/{path}"
         return sha256(whole.encode()).hexdigest()[:32]
 

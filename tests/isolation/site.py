@@ -93,7 +93,7 @@ class Site(Machine):
 
     def staff(self, slots: int = 2) -> "Site":
         self.coordinator = self.fleet.start("coordinator")
-        self.worker = self.start_worker(slots=slots)
+        self.worker = self.start_worker("--allow-shell", slots=slots)
         self.fleet.joined(self.coordinator)
         return self
 

@@ -57,12 +57,6 @@ def look_back(ctx: Context, folder: str) -> str:
     return value
 
 
-def chatter(ctx: Context, attempts: int) -> None:
-    print(f"line {ctx.attempt}")
-    if ctx.attempt < attempts:
-        raise ValueError
-
-
 def say(words: str, size: int) -> str:
     print(words)
     return "x" * size

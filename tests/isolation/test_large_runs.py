@@ -89,7 +89,9 @@ def test_reading_one_ancestors_value_does_not_read_the_run(site):
 def test_what_a_log_writes_to_disk_grows_in_step_with_it(site):
     def bytes_written(pieces):
         """One attempt's output is stored a few times a second, so many attempts are quicker."""
-        flow = single(tasks.chatter, args={"attempts": pieces}, retry=Retry.fixed(pieces, 0))
+        # A command, since each retry of a function would cost a new runner.
+        chatter = f"echo line $DAGEXEC_ATTEMPT; test $DAGEXEC_ATTEMPT = {pieces}"
+        flow = Workflow().then("task", run=chatter, retry=Retry.fixed(pieces, 0))
         with site.measuring() as growth:
             run = site.client.submit(flow)
             site.assert_serves()

@@ -13,6 +13,7 @@ import pytest
 from dagexec import Workflow
 from dagexec.testing.fleet import LocalFleet
 from tests.conftest import ROOT
+from tests.launcher import dagexec_command
 
 LINT_FAILED = {
     "build": "succeeded",
@@ -32,7 +33,7 @@ def examples(tmp_path):
 
 def run(file, *params, status=0):
     options = [word for param in params for word in ("-p", param)]
-    command = [sys.executable, "-m", "dagexec", "run", file, "--json", *options]
+    command = dagexec_command("run", file, "--json", *options)
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout)["tasks"]

@@ -75,5 +75,8 @@ class LocalResources:
         )
 
     def _to_take(self, needs: Amounts) -> Amounts:
-        """One that can never fit takes only a slot, in which it is refused."""
+        """Return the resources that a task is given.
+
+        One that can never fit takes only a slot, in which it is refused.
+        """
         return needs if self.capacity.could_fit(needs) else {}

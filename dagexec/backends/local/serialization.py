@@ -90,7 +90,10 @@ def _serialized_ref(ref: Ref, annotation: Any, pack: Pack) -> Ref:
 
 
 def _serialized_view(view: TaskView, pack: Pack) -> TaskView:
-    """An item or a function that cannot be sent is left out; only the value must be there."""
+    """Return a task's view in a form that can be sent.
+
+    An item or a function that cannot be sent is left out; only the value must be there.
+    """
     call, item = view.call, None
     returns = signature_of(call).returns if callable(call) else Any
     with suppress(ValueError):

@@ -104,7 +104,10 @@ class LocalSlot:
 
 
 def _needs_a_process(assignment: Assignment) -> bool:
-    """A folder, an environment and GPUs belong to a whole process."""
+    """Return whether a task cannot run on a thread.
+
+    A folder, an environment and GPUs belong to a whole process.
+    """
     spec = assignment.spec
     return bool(spec.run is not None or spec.env or spec.cwd or GPU in spec.resources)
 

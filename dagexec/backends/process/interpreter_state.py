@@ -120,16 +120,20 @@ def _of_decimal(decimal: Any) -> list[_Setting]:
 
 
 def _of_multiprocessing(multiprocessing: Any) -> list[_Setting]:
-    """Its start method can be set only once, and making a pool sets it."""
+    """Return the settings of `multiprocessing` to restore.
+
+    Its start method can be set only once, and making a pool sets it.
+    """
     read = partial(multiprocessing.get_start_method, True)
     return [_Setting(read, partial(multiprocessing.set_start_method, force=True))]
 
 
 def _of_asyncio(asyncio: Any) -> list[_Setting]:
-    """After `asyncio.run` or `loop.close`, `get_event_loop` is of no use for good.
+    """Return the settings of `asyncio` to restore.
 
-    An open loop is left, since a module's client may be bound to it. No public call reads the
-    current loop without making one.
+    After `asyncio.run` or `loop.close`, `get_event_loop` is of no use for good. An open loop is
+    left, since a module's client may be bound to it. No public call reads the current loop without
+    making one.
     """
     events = asyncio.events
 

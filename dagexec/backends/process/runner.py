@@ -345,7 +345,10 @@ class Runner(Host):
 
     @contextmanager
     def _outside_timeout(self) -> Iterator[None]:
-        """A slow import would time out on every retry, since each gets a new process."""
+        """Keep a block from counting against the attempt's timeout.
+
+        A slow import would time out on every retry, since each gets a new process.
+        """
         began, longest = time.monotonic(), wire.LONGEST_IMPORT_SECONDS
         self._supervisor.tell(wire.Extension(self._extension + longest))
         try:

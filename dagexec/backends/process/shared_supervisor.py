@@ -211,7 +211,10 @@ class SharedRunnerSupervisor(SharedSupervisor):
                 self._add_log(chunk)
 
     def _account_for_the_rest(self) -> None:
-        """The runner is gone. An attempt is blamed if it ignored its stop, or else was alone."""
+        """Settle what a runner had not reported.
+
+        The runner is gone. An attempt is blamed if it ignored its stop, or else was alone.
+        """
         if self._is_sent and not self._has_begun and not self._told and self._runner.recall():
             self._hand_back([self._forget(task)[0] for task in list(self._running)])
         is_alone = len(self._running) == 1

@@ -103,7 +103,10 @@ def install() -> None:
 
 
 def _stop_marking() -> None:
-    """A task's child may have closed the descriptors that marks are written to."""
+    """Write no more marks.
+
+    A task's child may have closed the descriptors that marks are written to.
+    """
     StreamWriter.current = None
 
 

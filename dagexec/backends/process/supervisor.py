@@ -223,7 +223,10 @@ class BatchSupervisor:
             self._report.logs += close_log(capture, outcome, assignment, self._new_capture)
 
     def _account_for_the_rest(self) -> None:
-        """The runner left early. Only an assignment that it had started is blamed."""
+        """Settle what a runner had not reported.
+
+        The runner left early. Only an assignment that it had started is blamed.
+        """
         self.runner_is_spent = True
         self._recall()
         if self._ended == len(self._assignments):

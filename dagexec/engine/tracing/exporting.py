@@ -123,7 +123,10 @@ def _exporter(name: str) -> SpanExporter:
 
 
 def _without_header(record: logging.LogRecord) -> bool:
-    """The SDK quotes a header that it cannot read, and that is usually a credential."""
+    """Mask the arguments of a log record.
+
+    The SDK quotes a header that it cannot read, and that is usually a credential.
+    """
     record.args = tuple(MASK for _ in record.args or ())
     return True
 

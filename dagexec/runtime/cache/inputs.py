@@ -48,7 +48,7 @@ class InputDigests:
         return entries
 
     def _digest(self, ref: Ref, source: InputSource | None, for_function: bool) -> bytes:
-        """It starts with a byte that no JSON does."""
+        """Return the digest of a value. It starts with a byte that no JSON does."""
         loaded = reading.load(ref, self._host.objects)
         if isinstance(loaded, Held):
             return b"\0" + fingerprint(loaded.value, self._folder)

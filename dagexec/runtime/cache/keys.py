@@ -181,7 +181,10 @@ class KeyMaker:
         return fingerprint(setup_by_caller(), self._folder)
 
     def _of_commands_variables(self, spec: TaskSpec) -> bytes:
-        """Any program that a command starts may read any variable, as `make` reads `CFLAGS`."""
+        """Return the digest of a command's environment.
+
+        Any program that a command starts may read any variable, as `make` reads `CFLAGS`.
+        """
         named = set(_VARIABLE.findall(str(spec.run))) - {"PWD", "OLDPWD"}
         environment = self._host.command_environment() | spec.env
         found = variables.chosen(environment, named, takes_all=True)
@@ -201,7 +204,10 @@ class KeyMaker:
         return parts
 
     def _types_of_inputs(self, spec: TaskSpec, sources: dict[str, InputSource]) -> Iterator[bytes]:
-        """A parameter with no annotation gets its input as the class that was returned."""
+        """Yield the digests of the classes that a function's inputs arrive as.
+
+        A parameter with no annotation gets its input as the class that was returned.
+        """
         if spec.run is None:
             annotations = signature_of(self._host.function(spec.call)).parameters
             for name, source in sources.items():

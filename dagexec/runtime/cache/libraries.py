@@ -62,7 +62,10 @@ def _installed_version(site: str, modified: int, package: str) -> str | None:
 
 @cache
 def _distributions(site: str, modified: int) -> dict[str, Path]:
-    """`importlib.metadata` would take most of a second to say which of them has a package."""
+    """Return the metadata folder of each installed distribution, by name.
+
+    `importlib.metadata` would take most of a second to say which of them has a package.
+    """
     folders = sorted([*Path(site).glob("*.dist-info"), *Path(site).glob("*.egg-info")])
     return {_normalized(each.stem.partition("-")[0]): each for each in folders}
 

@@ -172,7 +172,10 @@ def _source_file(namespace: Namespace) -> str | None:
 
 
 def _has_unseen_effect(target: Any) -> bool:
-    """What is done to one of the user's objects shows in that object, if a task reaches it."""
+    """Return whether a call on an object may change a library's state.
+
+    What is done to one of the user's objects shows in that object, if a task reaches it.
+    """
     if isinstance(target, ModuleType):
         return version_of(target.__name__) not in (None, "dagexec")
     if inspect.isroutine(target):

@@ -29,7 +29,10 @@ class FleetLocks:
         self._has_new_runs = False
 
     def grant_soon(self) -> None:
-        """A request may have become this coordinator's to grant without changing."""
+        """Look at the requests again on the next pass.
+
+        A request may have become this coordinator's to grant without changing.
+        """
         self._has_new_runs = True
 
     def questions(self) -> list[Command]:

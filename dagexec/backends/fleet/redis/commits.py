@@ -246,7 +246,10 @@ class CoordinatorClient:
 
 
 def _needs_room(commit: Commit) -> bool:
-    """A run must be able to end while Redis is full, or it could never be removed."""
+    """Return whether a full Redis may refuse a commit.
+
+    A run must be able to end while Redis is full, or it could never be removed.
+    """
     return not (commit.stop_level or commit.has_finished)
 
 

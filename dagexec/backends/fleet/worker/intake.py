@@ -169,7 +169,10 @@ class Intake:
         return [it.name for it in self._candidates if verdicts[it]]
 
     def _is_lending(self, first_refused: _Candidate | None) -> bool:
-        """All that wait lend at the same time, by the clock of the first."""
+        """Return whether small tasks may use what a waiting one has reserved.
+
+        All that wait lend at the same time, by the clock of the first.
+        """
         now = time.monotonic()
         if first_refused != self._first_refused[0]:
             self._first_refused = first_refused, now
