@@ -1,0 +1,108 @@
+"""2,000 slots of one-second tasks on one Redis and one coordinator. The tasks are simulated.
+
+Each of the 50 workers is the real one, with its Celery consumer, lanes, claims, leases and
+heartbeats. But a slot sleeps on its lane's thread, and has no task process. Slot time is counted
+from the first start to the last end. Redis's CPU covers the same span and the runs' submission.
+"""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import psutil
+
+from benchmarks.figures import Figure, Sheet, add_row_options, chosen_rows, new_parser, scaled
+from benchmarks.rig import Rig, clean_up_on_sigterm, rig
+from dagexec import Workflow
+from dagexec.backends.fleet.redis.store import RedisStore
+from dagexec.backends.fleet.worker import consumer, worker  # noqa: F401  # Before the forks.
+from dagexec.backends.fleet.worker.options import WorkerOptions
+from dagexec.model.events import Outcome
+from dagexec.records.report import Report
+from dagexec.testing.waiting import wait_until
+
+WORKERS, SLOTS_EACH, TASK_SECONDS = 50, 40, 1.0
+ROWS = {"one-run": 1, "many-runs": 20}
+"""How many runs share the tasks. Each could use half of the slots, so several take turns."""
+_PATIENCE = 600
+
+
+class SleepingSlot:
+    def use_devices(self, devices: tuple[str, ...]) -> None:
+        pass
+
+    def perform(self, run_context, assignments, source) -> Report:
+        report = Report()
+        for it in assignments:
+            began = time.time()
+            time.sleep(TASK_SECONDS)
+            report.add(Outcome(it.task, it.attempt, began, time.time(), b"null"), it)
+        return report
+
+
+def measure(runs: int, workers: int, tasks_each: int, mode: str) -> Iterator[Figure]:
+    slots = workers * SLOTS_EACH
+    flow = Workflow("slots", mode=mode)
+    flow.add("sleep", run="simulated", for_each=range(slots * tasks_each // runs))
+    with rig(0) as it, _simulated_workers(it, workers):
+        pids = {"Redis": it.redis.process.pid, "coordinator": it.fleet.start_coordinator().pid}
+        before = {name: _cpu_seconds(pid) for name, pid in pids.items()}
+        submitted = [it.fleet.client.submit(flow) for _ in range(runs)]
+        for run in submitted:
+            while run.info().finished is None:
+                time.sleep(0.1)
+        spent = {name: _cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+        results = [run.result().raise_for_status() for run in submitted]
+        ran = [task for result in results for name, task in result.items() if name != "sleep"]
+    span = (max(it.finished for it in ran) - min(it.started for it in ran)).total_seconds()
+    used = 100 * len(ran) * TASK_SECONDS / (slots * span)
+    yield Figure(f"slot time used, {len(ran):,} tasks on {slots:,} slots", used, "%", at_least=95)
+    yield Figure("Redis", 100 * spent["Redis"] / span, "% CPU", at_most=50)
+    yield Figure("coordinator", 100 * spent["coordinator"] / span, "% CPU")
+    for name, seconds in spent.items():
+        yield Figure(f"{name}, CPU for a task", seconds / len(ran) * 1e6, "us")
+
+
+@contextmanager
+def _simulated_workers(it: Rig, count: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(count):
+            process = multiprocessing.get_context("fork").Process(target=_serve, args=[it])
+            process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+        members = it.fleet.store.presence.membership
+        wait_until(lambda: len(members().workers) == count, "the workers", _PATIENCE)
+        yield
+
+
+def _serve(it: Rig) -> None:
+    os.environ.update(it.fleet.env)
+    runners = mock.Mock(slot=SleepingSlot, start=list, build="")
+    with mock.patch.object(worker, "RunnerPool", return_value=runners):
+        store = RedisStore(it.redis.url, it.fleet.namespace, "")
+        worker.Worker(store, WorkerOptions(slots=SLOTS_EACH, allow_shell=True)).serve()
+
+
+def _cpu_seconds(pid: int) -> float:
+    return sum(psutil.Process(pid).cpu_times()[:2])
+
+
+def main() -> None:
+    parser = new_parser(__doc__)
+    add_row_options(parser, ROWS)
+    parser.add_argument("--tasks", type=int, default=20, help="how many for each slot")
+    parser.add_argument("--mode", choices=["waves", "eager"], default="waves")
+    options = parser.parse_args()
+    clean_up_on_sigterm()
+    sheet, workers = Sheet(options.json), max(1, round(WORKERS * options.scale))
+    for row in chosen_rows(options.rows):
+        for figure in measure(ROWS[row], workers, options.tasks, options.mode):
+            sheet.add(row, figure)
+
+
+if __name__ == "__main__":
+    main()
