@@ -14,7 +14,7 @@ from unittest import mock
 
 import psutil
 
-from benchmarks.figures import Figure, Sheet, add_row_options, chosen_rows, new_parser, scaled
+from benchmarks.figures import Figure, Sheet, add_row_options, chosen_rows, new_parser
 from benchmarks.rig import Rig, clean_up_on_sigterm, rig
 from dagexec import Workflow
 from dagexec.backends.fleet.redis.store import RedisStore

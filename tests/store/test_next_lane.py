@@ -71,3 +71,11 @@ def test_a_message_carries_the_context_that_a_lane_would_read_unless_it_is_large
     store.link.call("DEL", store.link.key("run", RUN))
     assert run_contexts.read_run_context(store, RUN, list, run_contexts.to_carry(fields)) == stored
     assert run_contexts.to_carry(fields | {"brief": bytes(5000)}) == ""
+
+
+@pytest.mark.parametrize("others", [[], ["other"]])
+def test_a_lane_that_has_had_its_turn_gives_way_only_to_other_runs(writer, others):
+    writer.commit(RUN, assignment(0))
+    for run in [*[RUN] * 20, *others, *[RUN] * 20]:
+        send(writer, run)
+    assert writer.lane(RUN).exchange(None, "yield")[0] == ("closed" if others else "claimed")

@@ -66,6 +66,7 @@ TEMPLATES = {
     "format_1_ready": "run:{}:ready:{}",
     # Lanes and workers
     "messages": "messages:2:{}",  # list: Celery's queue, which only this format's workers read
+    "streak": "messages:streak:{}",  # string that expires: see lua/shared/sub_queues.lua
     "sub_queues": "sub-queues:{}",  # sorted set: a queue's, by their latest message
     "sub_queue_bell": "sub-queue-bell:{}",  # list: see lua/shared/sub_queues.lua
     "heads": "heads",  # hash: for a queue, when its latest started lane was sent

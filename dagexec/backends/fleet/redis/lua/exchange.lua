@@ -62,13 +62,13 @@ local function record_logs()
   end
 end
 
--- Unless it would give way to any, only a higher priority counts. A shared slot stands partly
--- empty while it gives way, so it does not do that for lanes that would only take its place.
-local function others_are_waiting(gives_way, is_shared)
+-- Unless it would give way to any, only a higher priority counts. A lane that has work does
+-- not give way to lanes that would only take its place.
+local function others_are_waiting(gives_way, has_work)
   local first = read_so_far + 2
   for position = first, gives_way and #ARGV or first + ARGV[first - 1] - 1 do
     local list = key.messages(ARGV[position])
-    if redis.call('EXISTS', list) == 1 and not (is_shared and has_only_lanes_of(list, run, queue)) then
+    if redis.call('EXISTS', list) == 1 and not (has_work and has_only_lanes_of(list, run, queue)) then
       return true
     end
   end
@@ -230,7 +230,7 @@ end
 local was_busy = state.assignments ~= '' and 1 or 0
 local refusal = generation ~= '' and generation ~= about.generation and 'outdated'
   or turn == 1 and build ~= '' and not admits_version(run, queue, worker_id, build, code) and 'mismatched'
-local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield')
+local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield', true)
   or redis.call('HEXISTS', key.paused_queues(), plain_queue(queue)) == 1
 local may_claim = not (leaves or closes_gate) and about.is_open and about.busy - was_busy < about.cap
 local is_chained = may_claim and step ~= '' and about.linger and about.owner ~= '' and not has_offers()

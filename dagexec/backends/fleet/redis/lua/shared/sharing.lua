@@ -1,10 +1,8 @@
 -- What a lane claims while attempts share its slot. `local/ready_queue.py` has the same rule.
 -- include rates
 -- include ready
--- include sub_queues
 local MOST_PASSED_OVER = 256
 local MOST_TAKEN_BYTES = 256 * 1024
-local MOST_MESSAGES_READ = 16
 local BEFORE_FIELDS = 3
 
 -- Takes up to `room` offers of one kind, passing over some of other kinds, unless any offer
@@ -51,15 +49,4 @@ local function take_alike(run, queue, kind, room, best_rank)
     for _, offer in ipairs(removed) do redis.call('ZREM', ready, offer) end
   end
   return taken, throttled, times
-end
-
--- Whether a short list of messages holds nothing but one run's lanes for one queue.
-local function has_only_lanes_of(list, run, queue)
-  if without_priority(string.sub(list, #key.messages('') + 1)) ~= queue then return false end
-  local messages = redis.call('LRANGE', list, 0, MOST_MESSAGES_READ)
-  if #messages > MOST_MESSAGES_READ then return false end
-  for _, message in ipairs(messages) do
-    if lane_of(message) ~= run then return false end
-  end
-  return true
 end

@@ -1,0 +1,1 @@
+"""Each feature at two sizes, through Python, the command line and HTTP."""
