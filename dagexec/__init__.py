@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from dagexec.engine.observer import Event
     from dagexec.model.events import TaskError
     from dagexec.model.params import Param
-    from dagexec.model.specs import Handle, Retry
+    from dagexec.model.policies import Retry
+    from dagexec.model.specs import Handle
     from dagexec.runtime.context import Context
     from dagexec.runtime.data.codecs import codec
     from dagexec.runtime.data.file import File
@@ -70,7 +71,7 @@ _HOMES = {
     "File": "runtime.data.file",
     "Handle": "model.specs",
     "Param": "model.params",
-    "Retry": "model.specs",
+    "Retry": "model.policies",
     "Run": "service.run_handle",
     "RunResult": "service.results",
     "TaskError": "model.events",

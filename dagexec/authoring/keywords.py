@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, TypedDict
 
-from dagexec.model.specs import Duration, Retry
+from dagexec.model.policies import Duration, Retry
 
 
 class AnyWorkflow(Protocol):

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from msgspec.structs import astuple, replace
 
 from dagexec.model.keys import key_fields
-from dagexec.model.specs import Retry, Settings, TaskSpec
+from dagexec.model.policies import Retry
+from dagexec.model.specs import Settings, TaskSpec
 
 S = TypeVar("S", TaskSpec, Settings)
 

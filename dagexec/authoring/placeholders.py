@@ -15,16 +15,9 @@ from dagexec.model.durations import format_duration
 from dagexec.model.graph import Graph
 from dagexec.model.names import PLACEHOLDER, fill, param_variable
 from dagexec.model.nesting import levels
+from dagexec.model.policies import Cache, RatedPool, capacity_of
 from dagexec.model.refs import Ref
-from dagexec.model.specs import (
-    Cache,
-    RatedPool,
-    Settings,
-    Task,
-    TaskSpec,
-    capacity_of,
-    takes_locks,
-)
+from dagexec.model.specs import Settings, Task, TaskSpec, takes_locks
 from dagexec.model.suggest import did_you_mean
 from dagexec.model.templates import (
     Filler,

@@ -24,9 +24,9 @@ from dagexec.authoring.params import is_declaration, read_params
 from dagexec.errors import Fault
 from dagexec.model import limits
 from dagexec.model.durations import parse_duration
+from dagexec.model.policies import Backoff, Cache, Poll, RatedPool, Retry
 from dagexec.model.resources import read_amounts
 from dagexec.model.retry_on import read_causes
-from dagexec.model.specs import Backoff, Cache, Poll, RatedPool, Retry
 
 _RATE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?/ ?([0-9.]*) ?([a-z].*)")
 _LONG_UNITS = re.compile(r"(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?")

@@ -12,7 +12,8 @@ from dagexec.model.graph import Graph, link
 from dagexec.model.names import param_variable
 from dagexec.model.nesting import KeyPath, first_users, levels
 from dagexec.model.planning import cleanups_left_out
-from dagexec.model.specs import Poll, Settings, Task, TaskSpec, awaits_failure
+from dagexec.model.policies import Poll
+from dagexec.model.specs import Settings, Task, TaskSpec, awaits_failure
 from dagexec.model.suggest import did_you_mean
 from dagexec.model.templates import texts_in
 

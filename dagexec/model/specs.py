@@ -3,7 +3,7 @@
 Each key of a workflow is declared here and nowhere else, as a field marked with a `Key`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -11,25 +11,22 @@ from msgspec.structs import replace
 
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model import limits
-from dagexec.model.durations import parse_duration
 from dagexec.model.keys import Key
 from dagexec.model.notify import Subscription
 from dagexec.model.params import Param, resolve
+from dagexec.model.policies import Cache, Poll, Pools, Retry
 from dagexec.model.refs import Ref
-from dagexec.model.retry_on import Cause, read_causes
 from dagexec.model.schedules import Schedule
 
 if TYPE_CHECKING:
-    from datetime import timedelta
+    pass
 
 T_co = TypeVar("T_co", covariant=True)
 
-Duration: TypeAlias = "float | str | timedelta"
 Function: TypeAlias = Callable[..., Any]
 Mode: TypeAlias = Literal["waves", "eager"]
 Policy: TypeAlias = Literal["continue", "fail_fast"]
 When: TypeAlias = Literal["success", "no_failure", "always", "failure", "incomplete"]
-Backoff: TypeAlias = Literal["fixed", "exponential"]
 Locks: TypeAlias = Annotated[tuple[str, ...], Key("Names", "Paths to hold alone, as db/orders.")]
 SharedLocks: TypeAlias = Annotated[tuple[str, ...], Key("Names", "Paths to share with readers.")]
 Uses: TypeAlias = Annotated[dict[str, int], Key("Weights", "Pools to draw on, or {pool: weight}.")]
@@ -51,107 +48,6 @@ class Handle(str, Generic[T_co]):
     def __or__(self, other: str) -> "Handle[T_co]":
         """Return the input that takes the value of whichever of two tasks has one."""
         return Handle(f"{self} | {other}")
-
-
-class Retry(Struct, frozen=True):
-    """How often to try a task, and how long to wait in between. `attempts` counts the first."""
-
-    attempts: int = 1
-    delay: float = 1.0
-    backoff: Backoff = "exponential"
-    max_delay: float = 300.0
-    on: tuple[int | str, ...] = ()
-    """The exit statuses and names of exceptions that are retried, or `timeout`. If empty, all."""
-
-    if TYPE_CHECKING:  # A workflow checks and converts what it is given.
-
-        def __init__(
-            self,
-            attempts: int = 1,
-            delay: Duration = 1.0,
-            backoff: Backoff = "exponential",
-            max_delay: Duration = 300.0,
-            on: Cause | Sequence[Cause] = (),
-        ) -> None: ...
-
-    @classmethod
-    def none(cls) -> Self:
-        """Try only once."""
-        return cls()
-
-    @classmethod
-    def fixed(
-        cls, attempts: int, delay: Duration = 1.0, *, on: Cause | Sequence[Cause] = ()
-    ) -> Self:
-        """Wait exactly `delay` after each failure."""
-        return cls.checked(attempts, delay, "fixed", on=on)
-
-    @classmethod
-    def exponential(
-        cls,
-        attempts: int,
-        delay: Duration = 1.0,
-        max_delay: "Duration | None" = None,
-        *,
-        on: Cause | Sequence[Cause] = (),
-    ) -> Self:
-        """After failure n, wait a random time below `min(max_delay, delay * 2**(n-1))`."""
-        return cls.checked(attempts, delay, "exponential", max_delay, on)
-
-    @classmethod
-    def checked(
-        cls,
-        attempts: int,
-        delay: Duration = 1.0,
-        backoff: Backoff = "exponential",
-        max_delay: "Duration | None" = None,
-        on: Cause | Sequence[Cause] = (),
-    ) -> Self:
-        """Build a policy from what a user wrote, or raise `InvalidWorkflow`."""
-        try:
-            first = parse_duration(delay)
-            longest = max(first, 300.0) if max_delay is None else parse_duration(max_delay)
-            if attempts < 1:
-                raise ValueError("attempts counts the first call, so it must be at least 1")
-            if longest < first:
-                raise ValueError("max_delay must not be below delay")
-            causes = read_causes(on)
-        except ValueError as error:
-            raise InvalidWorkflow([Fault(str(error))]) from None
-        return cls(attempts, first, backoff, longest, causes)
-
-
-class Cache(Struct, frozen=True):
-    """What else a cached task depends on, and for how long its result may be reused."""
-
-    files: tuple[str, ...] | None = None
-    """Globs. None if it does not say, which a command must."""
-    ttl: float = 7 * 86400.0
-    params: tuple[str, ...] | None = None
-    """The only params of the run that a command is given. None if it gets them all."""
-
-    def withheld(self, params: Iterable[str]) -> set[str]:
-        """Return the params that a command is not given, and so does not depend on."""
-        return set() if self.params is None else set(params).difference(self.params)
-
-
-class Poll(Struct, frozen=True):
-    """How often a task tries again until it is ready, and for how long."""
-
-    every: float = 10.0
-    timeout: float | None = 86400.0
-
-
-class RatedPool(Struct, frozen=True):
-    """A pool that allows `starts` in any `seconds`, and perhaps only so many tasks at once."""
-
-    starts: int
-    seconds: float
-    capacity: int | None = None
-
-
-Pools: TypeAlias = dict[str, int | RatedPool]
-"""A pool with no rate is its capacity."""
 
 
 class Fills(Struct, frozen=True):
@@ -351,11 +247,6 @@ def all_specs(tasks: Iterable[Task]) -> Iterator[TaskSpec]:
         yield spec
         if spec.workflow:
             yield from all_specs(spec.workflow.tasks)
-
-
-def capacity_of(pool: int | RatedPool) -> int | None:
-    """Return how much may be drawn from a pool at once, if that is limited."""
-    return pool.capacity if isinstance(pool, RatedPool) else pool
 
 
 def is_cleanup(spec: TaskSpec) -> bool:

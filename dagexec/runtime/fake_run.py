@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from dagexec.model.events import TaskError
+from dagexec.model.policies import Pools
 from dagexec.model.refs import Held, Ref
-from dagexec.model.specs import Function, Pools, Task, TaskSpec
+from dagexec.model.specs import Function, Task, TaskSpec
 from dagexec.runtime.functions import find_function
 from dagexec.runtime.host import Host, RunContext
 from dagexec.runtime.task_view import TaskView

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from dagexec.model.policies import Pools
 from dagexec.model.refs import Fetch
-from dagexec.model.specs import Pools, TaskSpec
+from dagexec.model.specs import TaskSpec
 from dagexec.runtime.task_view import TaskView, view_of
 from dagexec.scheduler.ancestry import failed_ancestors, is_ancestor, lineage
 from dagexec.scheduler.scopes import sub_workflows_around

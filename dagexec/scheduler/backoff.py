@@ -2,7 +2,7 @@
 
 from random import Random
 
-from dagexec.model.specs import Retry
+from dagexec.model.policies import Retry
 
 _MOST_DOUBLINGS = 200  # Beyond any max_delay, and far from overflowing a float.
 

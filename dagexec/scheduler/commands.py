@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from dagexec.model.events import WHOLE_RUN
 from dagexec.model.names import fill
+from dagexec.model.policies import RatedPool
 from dagexec.model.resources import SubQueue
-from dagexec.model.specs import RatedPool, takes_locks
+from dagexec.model.specs import takes_locks
 from dagexec.scheduler import scopes
 from dagexec.scheduler.locks import LockRequest
 from dagexec.scheduler.nodes import Node

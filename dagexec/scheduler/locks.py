@@ -17,7 +17,8 @@ from msgspec import Struct
 
 from dagexec.model.events import WHOLE_RUN
 from dagexec.model.names import lock_path
-from dagexec.model.specs import Pools, Settings, TaskSpec, capacity_of
+from dagexec.model.policies import Pools, capacity_of
+from dagexec.model.specs import Settings, TaskSpec
 
 RequestState: TypeAlias = Literal["waiting", "granted", "claimed", "asleep"]
 _Line: TypeAlias = tuple[str, str]

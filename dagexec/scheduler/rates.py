@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dagexec.model.specs import RatedPool
+from dagexec.model.policies import RatedPool
 
 _EARLY_SHARE, _MOST_EARLY_SECONDS = 0.03, 1.0
 _LONGEST_TURN = 60.0

@@ -11,8 +11,8 @@ from dagexec.scheduler import attempts, per_slot
 from dagexec.scheduler.assignments import AssignmentBuilder
 from dagexec.scheduler.chains import ChainPlanner
 from dagexec.scheduler.commands import Commands, lock_request_for
-from dagexec.scheduler.endings import after_answer, after_attempt, after_timer
 from dagexec.scheduler.nodes import Claim, Node
+from dagexec.scheduler.outcomes import after_answer, after_attempt, after_timer
 from dagexec.scheduler.reopening import reopen
 from dagexec.scheduler.rules import is_halted
 from dagexec.scheduler.state import RunState

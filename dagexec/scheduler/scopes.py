@@ -9,8 +9,9 @@ from msgspec import Struct
 from dagexec.errors import Fault
 from dagexec.model.fields import select
 from dagexec.model.params import ParamType, resolve
+from dagexec.model.policies import Pools
 from dagexec.model.refs import NESTED, Held, Ref, as_data, with_lists
-from dagexec.model.specs import Pools, SubWorkflow
+from dagexec.model.specs import SubWorkflow
 from dagexec.model.templates import Filler
 from dagexec.scheduler.inputs import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.nodes import Node

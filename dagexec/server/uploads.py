@@ -20,8 +20,9 @@ from dagexec.model.graph import Graph, link
 from dagexec.model.keys import key_fields
 from dagexec.model.names import name_fault
 from dagexec.model.nesting import Level
+from dagexec.model.policies import RatedPool, capacity_of
 from dagexec.model.refs import Ref
-from dagexec.model.specs import RatedPool, Settings, SubWorkflow, TaskSpec, capacity_of
+from dagexec.model.specs import Settings, SubWorkflow, TaskSpec
 from dagexec.records.graphs import decode_graph
 from dagexec.runtime.data.reading import refuse_in_argument
 from dagexec.runtime.snapshot_archive import digest_of

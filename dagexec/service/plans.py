@@ -9,8 +9,9 @@ from msgspec.structs import asdict
 
 from dagexec.model import planning
 from dagexec.model.graph import Graph, gc_paused, link
+from dagexec.model.policies import RatedPool
 from dagexec.model.resources import SLOTS
-from dagexec.model.specs import RatedPool, Settings, Task, TaskSpec
+from dagexec.model.specs import Settings, Task, TaskSpec
 
 if TYPE_CHECKING:  # `dagexec check` uses this module, and need not load the scheduler.
     from dagexec.scheduler.state import RunState

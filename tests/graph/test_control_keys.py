@@ -8,7 +8,8 @@ import yaml
 
 from dagexec import InvalidWorkflow, Retry, Workflow
 from dagexec.authoring.schema import json_schema
-from dagexec.model.specs import Poll, RatedPool, TaskSpec
+from dagexec.model.policies import Poll, RatedPool
+from dagexec.model.specs import TaskSpec
 from tests.graph.reading import fault_of, graph_of, task_of
 
 

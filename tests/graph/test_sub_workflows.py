@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from dagexec import InvalidWorkflow, Workflow
 from dagexec.authoring.warnings import find_warnings
 from dagexec.cli import diagrams
-from dagexec.model.specs import Poll, RatedPool, Settings, SubWorkflow, Task, TaskSpec
+from dagexec.model.policies import Poll, RatedPool
+from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from dagexec.records.codec import in_full, pack
 from dagexec.records.graphs import decode_graph, encode_graph
 from dagexec.records.redaction import redact

@@ -12,7 +12,8 @@ from dagexec import Fail, Retry, RetryAfter, Skip
 from dagexec.backends.local.threads import ThreadSlot
 from dagexec.errors import StorageUnavailable
 from dagexec.model import limits
-from dagexec.model.specs import Poll, Settings, TaskSpec
+from dagexec.model.policies import Poll
+from dagexec.model.specs import Settings, TaskSpec
 from dagexec.runtime.fake_run import FakeQueries, assignment_of
 from dagexec.runtime.host import RunContext
 

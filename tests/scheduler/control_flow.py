@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from dagexec.model.graph import Graph
 from dagexec.model.params import Param
-from dagexec.model.specs import Poll, RatedPool, Settings, SubWorkflow, Task, TaskSpec
+from dagexec.model.policies import Poll, RatedPool
+from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from tests.scheduler.workflows import graph_of, random_shape, sometimes
 
 POOLS = {"slow": RatedPool(1, 1.0), "quick": RatedPool(5, 1.0), "both": RatedPool(2, 1.0, 2)}

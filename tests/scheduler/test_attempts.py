@@ -4,7 +4,7 @@ import pytest
 
 from dagexec.errors import IllegalTransition
 from dagexec.model import events
-from dagexec.model.specs import Retry
+from dagexec.model.policies import Retry
 from dagexec.scheduler.assignments import ALONE
 from dagexec.scheduler.backoff import retry_delay
 from tests.scheduler.driver import Driver, task

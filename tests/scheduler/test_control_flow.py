@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from dagexec.model import events, limits
-from dagexec.model.specs import Poll, RatedPool, Settings, SubWorkflow, Task, TaskSpec
+from dagexec.model.policies import Poll, RatedPool
+from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from dagexec.scheduler import rules
 from tests.scheduler.driver import Driver, task
 

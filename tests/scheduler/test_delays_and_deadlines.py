@@ -2,7 +2,7 @@
 
 import pytest
 
-from dagexec.model.specs import Retry
+from dagexec.model.policies import Retry
 from dagexec.scheduler.scheduler import Scheduler
 from tests.scheduler.driver import Driver, task
 from tests.scheduler.test_control_flow import grant, nested

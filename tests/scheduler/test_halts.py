@@ -4,7 +4,7 @@ import pytest
 
 from dagexec.model import events
 from dagexec.model.events import WHOLE_RUN
-from dagexec.model.specs import Retry
+from dagexec.model.policies import Retry
 from dagexec.scheduler.scheduler import Scheduler
 from dagexec.scheduler.state import initial_state
 from tests.scheduler.driver import Driver, no_values, task

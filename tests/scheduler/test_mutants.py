@@ -17,7 +17,7 @@ EVENTS = "scheduler.scheduler:Scheduler."
 NEEDS = "scheduler.prerequisites:Prerequisites."
 PLACES = "scheduler.admission:Admission."
 FREE_PLACE = "node.is_item and self._admission.deactivate(node)"
-ENDINGS = "scheduler.endings:"
+OUTCOMES = "scheduler.outcomes:"
 RULES = "scheduler.rules:"
 REVIEW = "scheduler.reopening:_Review."
 
@@ -46,7 +46,7 @@ MUTANTS = {
         (27, "scheduler.expansion:add_items", "item_of(state, each)", "state.value(each)"),
     "a halt withdraws nothing": (5, MOVES + "halt", "self.withdraw()", "pass"),
     "jitter depends on the process":
-        (46, ENDINGS + "_delay_before_next", "{seed}", "{id(moves)}"),
+        (46, OUTCOMES + "_delay_before_next", "{seed}", "{id(moves)}"),
     "a lost lane is ignored": (0, EVENTS + "_on_lost", "for node in lost:", "for node in ():"),
     "one failure too many is allowed":
         (4, RULES + "has_too_many_failures", "> allowed", "> allowed + 1"),
@@ -84,10 +84,10 @@ CONTROL_FLOW_MUTANTS = {
         (3, MOVES + "_end_lock_request", "self.commands.releases.append(node.index)", "pass"),
     "a sub-workflow's params are the run's":
         (277, "scheduler.conditions:_bound", "params_in(state, scope)", "state.settings.params"),
-    "a poll does not wait": (1, ENDINGS + "after_attempt", "if delay:", "if False:"),
-    "a poll never times out": (26, ENDINGS + "_delay_of_a_wait", "poll.timeout or float", "float"),
+    "a poll does not wait": (1, OUTCOMES + "after_attempt", "if delay:", "if False:"),
+    "a poll never times out": (26, OUTCOMES + "_delay_of_a_wait", "poll.timeout or float", "float"),
     "every timeout is retried":
-        (296, ENDINGS + "_delay_before_next", "if listed and", "if False and"),
+        (296, OUTCOMES + "_delay_before_next", "if listed and", "if False and"),
     "a stale answer counts": (10, EVENTS + "_on_answered", "== answer.attempt", ""),
     "timers are not read back":
         (6, "scheduler.timers:TaskTimers.set", "= node.past.retry_at = at", "= at"),

@@ -9,7 +9,7 @@ import pytest
 
 from dagexec import Workflow
 from dagexec.backends.fleet.redis import scripts
-from dagexec.model.specs import RatedPool
+from dagexec.model.policies import RatedPool
 from dagexec.scheduler.rates import Pace, Rate, take_start
 
 POOLS = {"quick": RatedPool(200, 1.0), "slow": RatedPool(3, 10.0), "rare": RatedPool(2, 300.0)}

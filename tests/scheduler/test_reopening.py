@@ -2,7 +2,7 @@
 
 import pytest
 
-from dagexec.model.specs import Retry
+from dagexec.model.policies import Retry
 from dagexec.scheduler.reopening import unexplained_cleanups
 from tests.scheduler.driver import Driver, task
 

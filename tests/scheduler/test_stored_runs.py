@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from dagexec import Client
-from dagexec.model.specs import Retry
+from dagexec.model.policies import Retry
 from dagexec.service.retries import RetryRequest
 from tests.scheduler.driver import Driver, task
 from tests.scheduler.fleet_world import FleetWorld

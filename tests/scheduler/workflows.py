@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from dagexec.model.graph import Graph, link
-from dagexec.model.specs import Retry, Settings, Task, TaskSpec
+from dagexec.model.policies import Retry
+from dagexec.model.specs import Settings, Task, TaskSpec
 
 RETRIES = [Retry.fixed(2, 0), Retry.fixed(3, 1), Retry.exponential(2, 2)]
 

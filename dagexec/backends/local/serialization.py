@@ -7,8 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagexec.model.fields import select
+from dagexec.model.policies import Pools
 from dagexec.model.refs import NESTED, Held, Ref, map_parts
-from dagexec.model.specs import Pools, TaskSpec
+from dagexec.model.specs import TaskSpec
 from dagexec.runtime.data import writing
 from dagexec.runtime.data.writing import pack_argument
 from dagexec.runtime.functions import name_of

@@ -9,7 +9,8 @@ from typing import TypeVar
 import msgspec
 
 from dagexec.backends.process import wire
-from dagexec.model.specs import Pools, TaskSpec
+from dagexec.model.policies import Pools
+from dagexec.model.specs import TaskSpec
 from dagexec.records.cache import CacheStore
 from dagexec.runtime.host import RunContext
 from dagexec.runtime.queries import RunQueries
