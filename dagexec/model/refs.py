@@ -28,6 +28,7 @@ Fetch: TypeAlias = Callable[[list[str]], list[bytes]]
 NESTED = (list, dict)
 """The types of reference that hold others."""
 _INLINE_BYTES = 2048
+_SMALL_BYTES = 16 * 1024
 _LIST = "["
 _IN_STORAGE = "@"
 _elements = msgspec.json.Decoder(list[msgspec.Raw])
@@ -95,6 +96,11 @@ def storage_key(name: str, size: int) -> str:
 
 def is_in_storage(key: str) -> bool:
     return key.startswith(_IN_STORAGE)
+
+
+def is_small_value(key: str) -> bool:
+    """Return whether a key is that of a value in the store which is worth fetching unasked."""
+    return not key.startswith((_IN_STORAGE, _LIST)) and 0 < size_of(key) <= _SMALL_BYTES
 
 
 def name_of_key(key: str) -> str:

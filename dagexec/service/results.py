@@ -11,9 +11,10 @@ from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Handle, Mode
 from dagexec.model.trees import is_tree
 from dagexec.records.codec import RunInfo
-from dagexec.runtime.result import TaskResult, ValueReader, moment
+from dagexec.runtime.result import TaskResult, moment
 from dagexec.runtime.task_view import view_of
 from dagexec.scheduler.state import RunState, RunStatus
+from dagexec.service.read_ahead import ReadAhead
 from dagexec.service.report import encode_run
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class RunResult(Mapping[str, TaskResult[Any]]):
 
     def __init__(self, info: RunInfo, state: RunState, abandoned: tuple[str, ...] = ()) -> None:
         self._info, self._state, self._abandoned = info, state, abandoned
-        self._reader = ValueReader(state.fetch)
+        self._reader = ReadAhead(state)
         self._made: dict[str, TaskResult[Any]] = {}
 
     @overload

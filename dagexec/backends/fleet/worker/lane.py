@@ -32,6 +32,7 @@ from dagexec.engine.slot_loop import Refill, run_lane
 from dagexec.engine.stopping import StopReason, stop_by_run
 from dagexec.errors import NewerFormat, StoreFull, UnknownRun
 from dagexec.logs import about
+from dagexec.model.refs import is_small_value
 from dagexec.model.resources import SubQueue, with_priority
 from dagexec.model.specs import TaskSpec
 from dagexec.records.cache import CacheStore
@@ -171,7 +172,7 @@ class _Lane:
                 break
             report, wait = None, _LINGER_SECONDS
         self._assignments, self.answer = assignments, answer
-        self._fetch_specs(assignments)
+        self._fetch_for(assignments)
         if not assignments and self._rest:
             time.sleep(self._rest)
         return assignments
@@ -189,7 +190,7 @@ class _Lane:
         mode: ClaimMode = "refill_or_yield" if has_had_its_turn else "refill"
         answer, assignments = retry_until_available(partial(self._send, report, mode, wanted, 0))
         self._lease.is_revoked |= answer == "revoked"
-        self._fetch_specs(assignments)
+        self._fetch_for(assignments)
         return assignments
 
     def reason_to_stop(self, assignment: Assignment) -> StopReason | None:
@@ -231,6 +232,9 @@ class _Lane:
     def _prepare(self, report: Report) -> None:
         """Put a report's times on Redis's clock, and hand back what other workers may run."""
         offset, unable = self._client.clock_offset, []
+        if report.values:  # The tasks that take them may well run here next.
+            small = {key: it for key, it in report.values.items() if is_small_value(key)}
+            self._lanes.values.keep(self._run, small)
         for outcome in report.outcomes:
             outcome.started += offset
             outcome.finished += offset
@@ -262,10 +266,11 @@ class _Lane:
             self._rest = min(0.05 * times, 1.0)
         return is_unanimous
 
-    def _fetch_specs(self, assignments: list[Assignment]) -> None:
+    def _fetch_for(self, assignments: list[Assignment]) -> None:
         for assignment in assignments:
             if assignment.spec_key:
                 assignment.spec, assignment.spec_key = self._spec(assignment.spec_key), None
+        self._lanes.values.put_into(self._run, assignments)
 
     def _spec(self, key: str) -> TaskSpec:
         if key not in self._specs:
