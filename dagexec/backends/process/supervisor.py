@@ -20,6 +20,8 @@ from dagexec.runtime.progress import ProgressRelay
 from dagexec.scheduler.assignments import Assignment
 
 _LOOK_SECONDS = 0.1
+_DRAIN_SECONDS = 0.002
+"""How often a batch's pipes are read. Waking at every write would cost more than its tasks."""
 _SHIP_SECONDS = 0.25
 _CLEARING_UP_SECONDS = 3.0
 
@@ -69,7 +71,7 @@ class BatchSupervisor:
         elif runner.pid:  # Most attempts end before there is anything to supervise.
             self._send(run_context)
             if self._is_batch:
-                self._is_dead = runner.wait(RECALL_SECONDS / 2, "messages")
+                self._is_dead = runner.wait(_DRAIN_SECONDS, "messages")
             else:
                 timeout = self._assignments[0].spec.timeout or _LOOK_SECONDS
                 self._is_dead = runner.wait(min(timeout, _LOOK_SECONDS), "output")
@@ -78,7 +80,10 @@ class BatchSupervisor:
             if runner.pid and not self._is_sent and self._stop.reason is None:
                 self._send(run_context)
             pause = self._supervise()
-            self._is_dead = runner.wait(pause, "outcomes" if self._is_batch else "output")
+            if self._is_sent and self._ended + 1 < len(self._assignments):
+                self._is_dead = runner.wait(min(pause, _DRAIN_SECONDS), "messages")
+            else:
+                self._is_dead = runner.wait(pause, "outcomes" if self._is_batch else "output")
             self._read()
         self.runner_is_spent |= self._is_dead or self._stop.reason is not None
         if self._ended < len(self._assignments):
