@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.behaviour.stage import only_in, statuses
-from tests.behaviour.tasks.chained import append, first
+from tests.behaviour.tasks.chained import add_up, append, first, padded
 
 
 def chain(stage, length, endings):
@@ -35,3 +35,23 @@ def test_no_step_starts_after_one_that_did_not_succeed(stage, ending):
         succeeded=8, failed=failed, skipped=4 - failed
     )
     assert [task.attempts for task in result.values()] == [1] * 9 + [0] * 3
+
+
+@only_in("eager")
+def test_layers_of_quick_tasks_have_the_values_of_those_before_them(stage):
+    flow, width, expected = stage.flow(), 12, {}
+    layer = [flow.add(f"0-{it}", padded, args={"number": it}) for it in range(width)]
+    expected |= {task: padded(it) for it, task in enumerate(layer)}
+    for depth in range(1, 30):
+        before, layer = layer, []
+        for it in range(width):
+            parts, one = [before[it], before[it - 1]], before[it - 5]
+            args = {"above": one} if (depth, it) == (25, 0) else {}
+            inputs = {"parts": parts, "one": one}
+            layer.append(task := flow.add(f"{depth}-{it}", add_up, inputs=inputs, args=args))
+            expected[task] = add_up(None, [expected[each] for each in parts], expected[one])
+
+    result = stage.run(flow).raise_for_status()
+
+    assert {task: result[task].value for task in expected} == expected
+    assert {task.attempts for task in result.values()} == {1}
