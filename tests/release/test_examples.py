@@ -143,8 +143,10 @@ def differences(before, after, path=""):
 
 def first_document(done, site):
     """Read a command's JSON, without what depends on its folder or on the moment."""
-    text = done.stdout.replace(str(site.folder), "").replace(':"pending"', ':"running"')
-    return json.JSONDecoder().raw_decode(text)[0]
+    document = json.JSONDecoder().raw_decode(done.stdout.replace(str(site.folder), ""))[0]
+    if re.search(r"[ /]cancel |/retry ", done.args[-1]):  # The run may not have acted on it yet.
+        document["status"] = bool(document["status"])
+    return document
 
 
 def assert_alike(sites, commands):
