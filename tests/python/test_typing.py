@@ -39,7 +39,7 @@ awaited = flow.add("awaited", fetch, needs=[plain])
 each = flow.add("each", measure, for_each=["a"], allow_failure="1%")
 paired = flow.add("paired", parse, for_each=each)
 command = flow.add("command", run="true", inputs={"one": plain, "many": [plain, awaited]})
-result = flow.then("next", count).parallel(a=fetch, retry=3).run()
+result = flow.then("next", count, retry=Retry(3, "1s", on=[OSError, 75])).parallel(a=fetch, retry=3).run()
 
 assert_type(result[plain].value, int)
 assert_type(result[awaited].value, bytes)
