@@ -38,10 +38,7 @@ def _timed_around(state: RunState, node: Node) -> Iterator[Node]:
 def will_be_retried(state: RunState, failed: Node) -> bool:
     """Whether a task's failure is not final, since a sub-workflow around it has attempts left."""
     around = sub_workflows_around(state, failed) if state.has_sub_workflows else ()
-    return _is_retriable(failed) and any(
-        owner.task.spec.retry and owner.past.failures + 1 < owner.task.spec.retry.attempts
-        for owner in around
-    )
+    return _is_retriable(failed) and any(map(_has_attempts_left, around))
 
 
 def count_failure(state: RunState, owner: Node, now: float) -> float | None:
@@ -73,6 +70,11 @@ def drop_members(state: RunState, owner: Node) -> None:
         state.move(member, "dropped")
     owner.attempts += 1
     owner.expansion = owner.expansion_error = None
+
+
+def _has_attempts_left(owner: Node) -> bool:
+    retry, failures = owner.task.spec.retry, owner.history.failures if owner.history else 0
+    return retry is not None and failures + 1 < retry.attempts
 
 
 def _is_retriable(failed: Node) -> bool:
