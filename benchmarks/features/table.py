@@ -40,7 +40,7 @@ class Trial:
         return self.run({"each": {"for_each": [*range(self.size)], **task}}, self.size + 1, **keys)
 
     def queue_runs(self, queue: str = "unserved") -> str:
-        flow = Workflow(self.folder.name)
+        flow = Workflow(self.folder.name, mode="eager")
         flow.add("echo", tasks.echo, queue=queue)
         for _ in range(self.size):
             self.client.submit(flow)
@@ -166,7 +166,7 @@ FEATURES: dict[str, tuple[int, str, Callable[[Trial], Timed]]] = {
         lambda it: it.fan_out({**ECHO, "uses": "api"}, pools={"api": {"rate": "5000/s"}}),
     ),
     "per_slot": (1000, "items", lambda it: it.fan_out(call("echo_async", per_slot=500))),
-    "resources": (1000, "items", lambda it: it.fan_out({**ECHO, "resources": {"memory": "1M"}})),
+    "resources": (200, "items", lambda it: it.fan_out({**ECHO, "resources": {"memory": "1M"}})),
     "backfill": (20, "runs", backfill),
     "selecting": (100, "runs", selecting),
     "bulk-actions": (50, "runs", bulk_actions),

@@ -22,7 +22,8 @@ from dagexec.records.workflows import Registration
 
 log = logging.getLogger("dagexec.coordinator")
 
-_POLL_SECONDS = 0.2
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.005, 0.2
+"""Pauses grow after a step, since the end of a backfill's short run soon calls for the next."""
 _TAKEN_AT_ONCE = 16
 """Each gets a thread, so that they wait for Redis, and for the GIL, at the same time."""
 _PATIENCE_SECONDS = 0.1
@@ -52,7 +53,7 @@ class ScheduleLoop:
         pause = 0.0
         while not self._closed.wait(pause):
             try:
-                pause = min(_POLL_SECONDS, self._start_steps())
+                pause = min(_POLL_SECONDS, self._start_steps(), _FIRST_POLL_SECONDS + pause * 1.5)
             except Exception as error:
                 pause = _POLL_SECONDS
                 self._report("schedules cannot be read", error)

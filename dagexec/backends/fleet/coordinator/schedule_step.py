@@ -99,7 +99,8 @@ class ScheduleStep:
         backfill = self._state.backfills[position]
         if not backfills.wants_a_run(backfill):
             return False
-        times = list(islice(backfills.times_left(backfill), _SKIPPED_AT_ONCE)) or [backfill.last]
+        ahead = min(_SKIPPED_AT_ONCE, 8 + backfill.skipped)  # Each time is dear to work out.
+        times = list(islice(backfills.times_left(backfill), ahead)) or [backfill.last]
         succeeded, others = self._registry.runs_for(self._name, times)
         for each in self._state.backfills:  # Runs for old times are listed only here.
             others |= each.running
