@@ -103,7 +103,7 @@ def _replacements(name: str, value: str, is_named: bool) -> tuple[tuple[str, str
             return tuple((it.replace("%s", value), it.replace("%s", MASK)) for it in forms)
         # A secret of several lines may be printed line by line.
         texts |= {line.strip() for line in value.splitlines() if len(line.strip()) >= 8}
-        texts |= _forms(value)
+        texts |= _forms(value) | _forms(value.strip())
     return tuple((text, MASK) for text in texts if text)
 
 

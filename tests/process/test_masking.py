@@ -45,7 +45,7 @@ def test_a_secret_is_masked_however_it_is_quoted(show):
 @pytest.mark.parametrize("secret", [AWKWARD, "ab?>~" * 5, "0123456789abcdefghij_" * 9])
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.b16encode])
 def test_a_secret_is_masked_in_base64_and_hexadecimal_wherever_it_starts(secret, encode):
-    masker = Masker({"A_TOKEN": secret})
+    masker = Masker({"A_TOKEN": f"{secret}\r\n"})  # As it is read from a file.
 
     for user in ("", "a:", "al:", "ada:"):
         masked = masker.mask(encode(f"{user}{secret}\n".encode()))
