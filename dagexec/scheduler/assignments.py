@@ -13,6 +13,7 @@ from dagexec.scheduler.commands import rates_of
 from dagexec.scheduler.inputs import InputSource, item_of, origin_of_items, source_of
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.per_slot import SharedKinds, per_slot_of
+from dagexec.scheduler.phases import FINAL
 from dagexec.scheduler.rates import Rate
 from dagexec.scheduler.rules import is_allowed_to_fail
 from dagexec.scheduler.scopes import Binding, Scope, scope_within, sub_workflows_around
@@ -79,8 +80,7 @@ class Step(Struct, array_like=True, gc=False):
     earlier: list[int]
     """Its other prerequisites that had not settled, which the same lane must have run."""
     assignments: list[Assignment]
-    takes: list[tuple[int, str, int | None, int]]
-    """Each value yet to be made: which assignment, input and place in a list is for which task."""
+    """Where an input is to have the value of one of those tasks, it has the task's index."""
     is_urgent: bool = False
     """The coordinator must hear of its claim at once."""
 
@@ -107,15 +107,15 @@ class AssignmentBuilder:
         self._bindings: dict[int, tuple[Binding, Binding]] = {}
         """Each with its short form. It is kept so that its id stays its own."""
 
-    def build(self, node: Node) -> Assignment:
-        """Return the assignment for an offered task's next attempt."""
+    def build(self, node: Node, is_early: bool = False) -> Assignment:
+        """Return the assignment for an offered task's next attempt, or early for a `Step`."""
         task, state = node.task, self._state
         spec = task.spec
         args = inputs = sources = None
         if node.is_item:
             args, inputs, sources = self._item_arguments(node)
         elif task.args or task.inputs:
-            args, inputs, sources = self._arguments(node)
+            args, inputs, sources = self._arguments(node, 1, is_early)
         scope, fence, upstream_failed = None, node.fence, node.upstream_failed
         for owner in sub_workflows_around(state, node) if state.has_sub_workflows else ():
             scope = self._scope(owner) if scope is None else scope
@@ -192,13 +192,14 @@ class AssignmentBuilder:
         is_costly = self._copies[ref] * len(ref) > _MOST_BYTES_IN_COPIES
         return self._values.add(ref) if is_costly else self._shorten(ref)
 
-    def _arguments(self, node: Node, copies: int = 1) -> _Arguments:
+    def _arguments(self, node: Node, copies: int, is_early: bool = False) -> _Arguments:
         task, state = node.task, self._state
         args = task.args and {name: self._share(ref, copies) for name, ref in task.args.items()}
         if not task.inputs:
             return args, None, None
         inputs, sources, is_sent = {}, {}, type(task.spec.call) is str
-        value = self._value_for_cleanup if node.cleanup else self._value
+        usual = self._value_or_index if is_early else self._value
+        value = self._value_for_cleanup if node.cleanup else usual
         for name, source in task.inputs.items():
             if isinstance(source, str):
                 found = state.source(node, source)
@@ -234,6 +235,9 @@ class AssignmentBuilder:
         if node.phase == "failed":
             return self._shorten(self._state.value_or_outputs(node))
         return self._value(node)
+
+    def _value_or_index(self, node: Node) -> Ref:
+        return self._value(node) if node.phase in FINAL else node.index
 
     def _value(self, node: Node) -> Ref:
         if node.expansion is None:

@@ -7,7 +7,7 @@ that records the outcomes. So a step takes one round trip, and the coordinator h
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 
 from dagexec.model.events import Outcome
 from dagexec.scheduler import rules
@@ -32,7 +32,7 @@ _QUICK_SECONDS = 0.1
 class ChainPlanner:
     """Finds steps. It offers more only as lanes use them, so few are made in vain."""
 
-    def __init__(self, state: RunState, assignment_for: Callable[[Node], Assignment]) -> None:
+    def __init__(self, state: RunState, assignment_for: Callable[[Node, bool], Assignment]) -> None:
         self._state, self._assignment_for = state, assignment_for
         self._earned = 0
         self._further: Iterator[Step] = iter(())
@@ -124,24 +124,10 @@ class ChainPlanner:
             earlier.update(node.parents)
         earlier.difference_update(after)
         unsettled = [index for index in earlier if state.nodes[index].phase not in FINAL]
-        step = Step(after, unsettled, list(map(self._assignment_for, ready)), [])
-        return step if _may_be_batched(step.assignments) and self._add_takes(step, ready) else None
-
-    def _add_takes(self, step: Step, ready: list[Node]) -> bool:
-        """List the values that a step takes and that are yet to be made. False if too many are."""
-        source, takes = self._state.source, step.takes
-        for position, node in enumerate(ready):
-            for name, names in node.task.inputs.items() if node.task.inputs else ():
-                if isinstance(names, str):
-                    if (found := source(node, names)).phase not in FINAL:
-                        takes.append((position, name, None, found.index))
-                elif type((step.assignments[position].inputs or {})[name]) is not list:
-                    return False  # It is so long that it is stored by key.
-                else:
-                    for place, each in enumerate(names):
-                        if (found := source(node, each)).phase not in FINAL:
-                            takes.append((position, name, place, found.index))
-        return len(takes) <= _MOST_VALUES
+        assignments = list(map(self._assignment_for, ready, repeat(True)))
+        if _may_be_batched(assignments) and _may_be_filled_in(ready, assignments):
+            return Step(after, unsettled, assignments)
+        return None
 
 
 class Chain:
@@ -157,33 +143,28 @@ class Chain:
             return None
         if outcomes[-1].finished - outcomes[0].started > _QUICK_SECONDS:
             return None
-        ran = {
-            it.task: it for it in outcomes if it.ending == "done" and not (it.error or it.spawned)
+        succeeded = {
+            it.task for it in outcomes if it.ending == "done" and not (it.error or it.spawned)
         }
-        if not all(map(ran.__contains__, step.after)):
+        if not succeeded.issuperset(step.after):
             return None
-        if not all(map(self._passed.__contains__, step.earlier)):
-            return None
-        for position, name, place, task in step.takes:
-            inputs, value = (
-                step.assignments[position].inputs,
-                (ran.get(task) or self._passed[task]).value,
-            )
-            assert inputs is not None
-            if place is None:
-                inputs[name] = value
-            else:
-                inputs[name][place] = value
-        return step
+        return step if all(map(self._passed.__contains__, step.earlier)) else None
 
     def move_on(self, outcomes: list[Outcome], further: Iterable[Step]) -> list[Assignment]:
         """Note that the lane was given the next step, and return its assignments.
 
         Any of the `further` steps that belong to another chain are never asked for.
         """
-        self._passed |= {outcome.task: outcome for outcome in outcomes}
+        passed, assignments = self._passed, self._ahead.popleft().assignments
+        passed |= {outcome.task: outcome for outcome in outcomes}
         self._ahead += further
-        return self._ahead.popleft().assignments
+        for inputs in [it.inputs for it in assignments if it.inputs]:
+            for name, ref in inputs.items():
+                if type(ref) is int:
+                    inputs[name] = passed[ref].value
+                elif type(ref) is list:
+                    inputs[name] = [passed[it].value if type(it) is int else it for it in ref]
+        return assignments
 
     def begin(self, claimed: list[Assignment]) -> None:
         """Note that the lane was given offers instead, and keep any steps that they carry."""
@@ -204,3 +185,15 @@ def _may_be_batched(assignments: list[Assignment]) -> bool:
     return len(assignments) == 1 or {ALONE, COMMAND, LOCKED}.isdisjoint(
         it.kind for it in assignments
     )
+
+
+def _may_be_filled_in(nodes: list[Node], assignments: list[Assignment]) -> bool:
+    """Whether a step's lists of values are few enough, and none is stored by key."""
+    values = 0
+    for node, assignment in zip(nodes, assignments, strict=True):
+        for name, ref in assignment.inputs.items() if assignment.inputs else ():
+            if type(ref) is list:
+                values += len(ref)
+            elif node.task.inputs and type(node.task.inputs[name]) is list:
+                return False
+    return values <= _MOST_VALUES

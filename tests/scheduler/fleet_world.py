@@ -7,6 +7,7 @@ replaced by a counter, so a seed always gives the same run.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from itertools import count
 from typing import ClassVar
 
@@ -355,6 +356,7 @@ class FleetWorld(World):
 
     def _exchange(self, lane: str, report: Report | None, mode, kept: list) -> None:
         client, sizer = self._lanes[lane], self.sizer()
+        chain = deepcopy(client.chain)
         answer, assignments = client.exchange(report, mode, sizer)
         assert answer != "revoked"
         assert (answer == "kept") == bool(kept)
@@ -366,7 +368,7 @@ class FleetWorld(World):
         if answer == "closed":
             del self._lanes[lane]
         if (answer != "closed" or report) and self.random.random() < 0.15:
-            client._turn -= 1  # Its reply was lost, so it asks again.
+            client._turn, client.chain = client._turn - 1, chain  # Its reply was lost.
             again = client.exchange(report, mode, sizer)
             assert again == (answer, assignments) or answer == "closed"
             self._assert_nothing_happened()

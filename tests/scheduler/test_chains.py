@@ -2,14 +2,16 @@
 
 from contextlib import contextmanager
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from dagexec.engine.batching import BatchSizer
-from dagexec.model.events import StopRequested
+from dagexec.model.events import Outcome, StopRequested
 from dagexec.model.specs import Task, TaskSpec
 from dagexec.records.report import Report
 from dagexec.scheduler import chains
+from dagexec.scheduler.assignments import Step
 from tests.scheduler.driver import task
 from tests.scheduler.fleet_world import FleetWorld
 from tests.scheduler.workflows import Result, graph_of
@@ -163,3 +165,11 @@ def test_a_lane_is_sent_further_steps_as_it_uses_them(begin, monkeypatch):
         world.coordinate()
     assert world.judge.state.ending == "succeeded"
     assert len(world.chained) == 9
+
+
+def test_a_step_is_not_asked_for_by_a_lane_that_ran_only_some_of_its_prerequisites():
+    outcomes, chain = [Outcome(1, 1, 0.0, 0.0)], chains.Chain()
+    for earlier, is_asked_for in ([0], False), ([], True):
+        step = Step([1], earlier, [])
+        chain.begin([SimpleNamespace(steps=[step])])
+        assert (chain.next_after(outcomes) is step) == is_asked_for

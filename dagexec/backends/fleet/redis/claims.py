@@ -96,8 +96,6 @@ class LaneClient:
         self._queue = with_priority(queue, 0)
         self._leases = b"%r" % lease, b"%r" % (lease * LEASES_WITH_LOCKS)
         self._turn = 1
-        self._step = b""
-        """The assignments that its last turn asked for, as the next step of its chain."""
         self._counted: set[str] = set()
 
     def exchange(
@@ -129,7 +127,7 @@ class LaneClient:
             self.next_message = reply[1]
         elif reply[1:]:
             self.clock_offset = int(reply[2]) + int(reply[3]) / 1e6 - time.time()
-            is_chained = reply[1] == self._step
+            is_chained = reply[1] == b"step"
             if is_chained:
                 further = map(_steps.decode, take_frames(bytearray(*reply[4:])))
                 assignments = self.chain.move_on(report.outcomes, chain.from_iterable(further))
@@ -179,29 +177,26 @@ class LaneClient:
         limit = self._store.limits.run_bytes() if size or report.logs else 0
         heeded_cancel = "stopped" in [outcome.ending for outcome in outcomes]
         logs = [it for chunk in report.logs for it in (chunk.task, pack(chunk))]
-        self._step, *about_step = self._asking_for(step, sizer)
         return self._link.script(
             "exchange",
             *(self._run, self._queue, self.lane, self._turn, worker.name, worker.label),
             *("" if generation is None else generation, fingerprint, build, worker.id),
             *(*self._leases, mode, *_wanted(sizer)),
             *(event, int(report.may_halt), int(heeded_cancel)),
-            *(self._step, *about_step, int(self.goes_on)),
+            *(*self._asking_for(step, sizer), int(self.goes_on)),
             *(size, limit, 2 * len(values), *writes.flat(values.items())),
             *(min(limits.RUN_LOG_BYTES, limit // 4), _CUT_MARK, len(report.logs), *logs),
             *(len(self.rivals.higher), *self.rivals.higher, *self.rivals.equal),
             needs_room=bool(size or report.logs) and not self.is_stopping,
         )
 
-    def _asking_for(
-        self, step: Step | None, sizer: BatchSizer | Refill
-    ) -> tuple[bytes, bytes, int]:
+    def _asking_for(self, step: Step | None, sizer: BatchSizer | Refill) -> tuple[bytes, int]:
         """Return the arguments that claim a chain's next step, if it suits this lane."""
         if not (step and isinstance(sizer, BatchSizer) and sizer.would_take(step.assignments)):
-            return b"", b"", 0
+            return b"", 0
         tasks, worker = [it.task for it in step.assignments], self._worker
         claim = Claimed(self.lane, worker.name, tasks, worker.label, self.code.fingerprint)
-        return pack(step.assignments), pack(claim), int(step.is_urgent)
+        return pack(claim), int(step.is_urgent)
 
     def _upload(self, values: dict[str, bytes], counts: bool) -> bool:
         """Store values a part at a time. Returns False if they pass the run's limit."""

@@ -5,8 +5,8 @@
 --   knows it or '', its code's fingerprint, its build or '' if any will do, its id; the lease in seconds, and that of a
 --   lane that holds locks; the mode; the most assignments to take, the fewest worth leaving to
 --   others, the kinds that may be batched (four bytes each); a `reported` event or '', 1 to close
---   the gate, 1 if a cancel stopped any of the attempts; the assignments of a chain's next step,
---   which it claims if nothing is offered, or ''; their `claimed` event; 1 if the owner must hear of
+--   the gate, 1 if a cancel stopped any of the attempts; the `claimed` event of a chain's next step,
+--   which it gets if nothing is offered, or ''; 1 if the owner must hear of
 --   that at once; 1 to take the next lane's message as it closes; bytes to
 --   count against the run, and its limit; a list of keys and values; the limit on the run's logs, the chunk that marks reaching
 --   it, a count of chunks and the task and bytes of each; how many of the following outrank the
@@ -16,8 +16,8 @@
 --   share its slot: 'refill', or 'refill_or_yield' to take none if other runs wait. The three
 --   arguments after those are how many it has room for; how many it still holds; and their kind,
 --   followed by the best rank of their priority.
--- Returns: {'claimed', a MessagePack array, seconds and microseconds by Redis's clock, any further steps},
---   {'kept'},
+-- Returns: {'claimed', a MessagePack array or 'step', seconds and microseconds by Redis's clock,
+--   any further steps}, {'kept'},
 --   {'wait'}, {'closed', any message}, {'revoked'}; {'outdated'} or {'mismatched'} if it was closed for the
 --   generation or the fingerprint; or {'over'} if the report would pass the run's limit.
 -- include arguments
@@ -41,7 +41,7 @@ local generation, code, build, worker_id = next_argument(), next_argument(), nex
 local lease, locked_lease = tonumber(next_argument()), tonumber(next_argument())
 local mode, most, least = next_argument(), tonumber(next_argument()), tonumber(next_argument())
 local batchable, event, closes_gate = next_argument(), next_argument(), next_argument() == '1'
-local heeded_cancel, step, claim_of_step = next_argument() == '1', next_argument(), next_argument()
+local heeded_cancel, claim_of_step = next_argument() == '1', next_argument()
 local is_urgent, goes_on = next_argument() == '1', next_argument() == '1'
 local bytes, limit = tonumber(next_argument()), next_argument()
 
@@ -233,10 +233,10 @@ local refusal = generation ~= '' and generation ~= about.generation and 'outdate
 local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield', true)
   or redis.call('HEXISTS', key.paused_queues(), plain_queue(queue)) == 1
 local may_claim = not (leaves or closes_gate) and about.is_open and about.busy - was_busy < about.cap
-local is_chained = may_claim and step ~= '' and about.linger and about.owner ~= '' and not has_offers()
+local is_chained = may_claim and claim_of_step ~= '' and about.linger and about.owner ~= '' and not has_offers()
 if is_chained then
   append(run, CHAINED .. event .. claim_of_step)
-  state.assignments = step
+  state.assignments = 'step' -- The lane has them.
 else
   record_report(about)
   free_locks(state)
