@@ -45,7 +45,7 @@ def after_timer(moves: Transitions, node: Node) -> None:
     elif node.phase == "expanded":
         _time_out(moves, node)
     else:
-        node.past.has_waited = True
+        node.past.has_waited, node.past.retry_at = True, 0.0
         moves.requeue(node)
 
 

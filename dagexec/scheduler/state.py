@@ -274,6 +274,17 @@ class RunState(Checkpoint):
         return self.ending or ("running" if self.any_started else "pending")
 
     @property
+    def listed_counts(self) -> tuple[int, int]:
+        """How many tasks a list of runs gives it, and how many of those have settled.
+
+        Once it has ended, a failure counts once, and not again for each task above it.
+        """
+        total, failed = self.total, CODES["failed"]
+        if self.ending and self.counts["failed"] > 1 and failed in self.phases:
+            total -= self.phases.count(failed + HAS_MEMBERS)
+        return total, total - self.unsettled
+
+    @property
     def outlook(self) -> RunEnding:
         """How the run ends if nothing more goes wrong."""
         if self.halt == "cancelled" or self.halt == "timed_out":

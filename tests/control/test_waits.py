@@ -151,6 +151,13 @@ def test_a_run_that_only_waits_is_unloaded_and_still_wakes(fleet, monkeypatch, f
         return wake(successor)
 
 
+def test_an_approver_who_asks_for_last_is_shown_the_runs_that_wait(served_fleet, user):
+    run = asking(served_fleet.client)
+    told = user.run("approve last", 2, served_fleet.env | {"LOGNAME": "omar"})
+    assert f"Go? (dagexec approve {run.id} ask)" in told.stderr
+    run.approve()
+
+
 def test_of_two_contradictory_answers_one_counts_and_the_other_is_refused(start):
     run = start("tasks: {ask: {approval: Go?, for_each: [1, 2, 3, 4]}}")
     tasks = [f"ask[{position}]" for position in range(4)]

@@ -259,7 +259,7 @@ class FleetWorld(World):
 
     def _check_store(self, run: FleetRun, is_up_to_date: bool) -> None:
         state, info = run.state, self.store.info(self.run)
-        assert (info.total, info.done) == (state.total, state.total - state.unsettled)
+        assert (info.total, info.done) == state.listed_counts
         assert info.finished == state.finished
         assert not (state.ending and self._requests()), "a lock request outlived its run"
         if is_up_to_date and not state.ending:

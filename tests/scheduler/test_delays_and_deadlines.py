@@ -32,6 +32,20 @@ def test_a_delay_outlasts_its_coordinator_though_nothing_has_started():
     assert (run.now, run.offered) == (160, ["late"])
 
 
+def test_the_end_of_an_approvals_delay_is_not_taken_for_its_timeout():
+    run = Driver(task("ask", approval="Go?", delay=60))
+    run.wait_until_due()
+    fail_over(run)
+    assert (run["ask"].phase, run.scheduler.next_due) == ("awaiting", None)
+
+
+def test_a_list_counts_a_failure_once_as_the_runs_own_summary_does():
+    run = Driver(nested("roll", [task("a")], for_each=2))
+    run.succeed("roll[0]/a")
+    run.fail("roll[1]/a")
+    assert run.state.listed_counts == (3, 3)
+
+
 def test_each_batch_has_a_delay_of_its_own():
     run = Driver(task("roll", for_each=3, serial=2, delay=60))
     run.wait_until_due()

@@ -98,7 +98,7 @@ class SqliteRecorder(Recorder):
             store.signals.add(tally_of_run(state))
             if (durations := durations_to_keep(state, self._durations)) is not None:
                 store.remember(state.settings.name, durations)
-        summary = state.status, state.finished, state.total, state.total - state.unsettled
+        summary = state.status, state.finished, *state.listed_counts
         if summary != self._shown:
             self._shown = summary
             self._metrics.flush(store)

@@ -225,10 +225,11 @@ class FleetRun:
         expects_more = state.settings.mode == "eager" or (
             self._trickles and not state.gathering_since
         )
+        total, done = state.listed_counts
         fields: dict[str, object] = {
             "status": state.status,
-            "total": state.total,
-            "done": state.total - state.unsettled,
+            "total": total,
+            "done": done,
             "cap": state.concurrency or _NO_CAP,
             "deadline": state.deadline or 0,
             "linger": int(expects_more and state.unsettled > 1 and not state.halt),
