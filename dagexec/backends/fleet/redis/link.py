@@ -122,7 +122,8 @@ class Link:
             if command[0] == "EVALSHA" and (sha := command[1]) not in connection.scripts:
                 new.add(sha)
                 connection.scripts.add(sha)  # If loading fails, the connection is dropped.
-                loads.append(pack_command(("SCRIPT", "LOAD", self._sources[sha])))
+                load: tuple[Any, ...] = "SCRIPT", "LOAD", self._sources[sha]
+                loads.append(pack_command(load))
             packed.append(pack_command(tuple(command)))
         pieces = [request := b"".join(loads + packed)]
         if len(request) > _SEND_BYTES:
