@@ -2,7 +2,8 @@
 
 Each of the 50 workers is the real one, with its Celery consumer, lanes, claims, leases and
 heartbeats. But a slot sleeps on its lane's thread, and has no task process. Slot time is counted
-from the first start to the last end. Redis's CPU covers the same span and the runs' submission.
+from the first start to the last end, which includes 2,000 lanes starting on this machine's cores.
+Redis's CPU covers the same span and the runs' submission.
 """
 
 import multiprocessing
@@ -25,8 +26,8 @@ from dagexec.records.report import Report
 from dagexec.testing.waiting import wait_until
 
 WORKERS, SLOTS_EACH, TASK_SECONDS = 50, 40, 1.0
-ROWS = {"one-run": 1, "many-runs": 20}
-"""How many runs share the tasks. Each could use half of the slots, so several take turns."""
+ROWS = {"one-run": (1, 30), "ten-runs": (10, 12)}
+"""How many runs share the tasks, each able to use every slot; and the tasks for each slot."""
 _PATIENCE = 600
 
 
@@ -43,8 +44,9 @@ class SleepingSlot:
         return report
 
 
-def measure(runs: int, workers: int, tasks_each: int, mode: str) -> Iterator[Figure]:
-    slots = workers * SLOTS_EACH
+def measure(runs: int, tasks_each: int, scale: float, mode: str) -> Iterator[Figure]:
+    workers = max(1, round(WORKERS * scale))
+    slots, tasks_each = workers * SLOTS_EACH, max(2, round(tasks_each * scale))
     flow = Workflow("slots", mode=mode)
     flow.add("sleep", run="simulated", for_each=range(slots * tasks_each // runs))
     with rig(0) as it, _simulated_workers(it, workers):
@@ -57,9 +59,17 @@ def measure(runs: int, workers: int, tasks_each: int, mode: str) -> Iterator[Fig
         spent = {name: _cpu_seconds(pid) - before[name] for name, pid in pids.items()}
         results = [run.result().raise_for_status() for run in submitted]
         ran = [task for result in results for name, task in result.items() if name != "sleep"]
-    span = (max(it.finished for it in ran) - min(it.started for it in ran)).total_seconds()
-    used = 100 * len(ran) * TASK_SECONDS / (slots * span)
-    yield Figure(f"slot time used, {len(ran):,} tasks on {slots:,} slots", used, "%", at_least=95)
+    spans = [(it.started.timestamp(), it.finished.timestamp()) for it in ran]
+    first, last = min(spans)[0], max(end for _, end in spans)
+    span = last - first
+
+    def used(start: float, end: float) -> float:
+        busy = sum(max(0, min(end, ended) - max(start, began)) for began, ended in spans)
+        return 100 * busy / (slots * (end - start))
+
+    what = f"slot time used, {len(ran):,} tasks on {slots:,} slots"
+    yield Figure(what, used(first, last), "%", at_least=95)
+    yield Figure("the same, in the middle third", used(first + span / 3, last - span / 3), "%")
     yield Figure("Redis", 100 * spent["Redis"] / span, "% CPU", at_most=50)
     yield Figure("coordinator", 100 * spent["coordinator"] / span, "% CPU")
     for name, seconds in spent.items():
@@ -94,13 +104,12 @@ def _cpu_seconds(pid: int) -> float:
 def main() -> None:
     parser = new_parser(__doc__)
     add_row_options(parser, ROWS)
-    parser.add_argument("--tasks", type=int, default=20, help="how many for each slot")
     parser.add_argument("--mode", choices=["waves", "eager"], default="waves")
     options = parser.parse_args()
     clean_up_on_sigterm()
-    sheet, workers = Sheet(options.json), max(1, round(WORKERS * options.scale))
+    sheet = Sheet(options.json)
     for row in chosen_rows(options.rows):
-        for figure in measure(ROWS[row], workers, options.tasks, options.mode):
+        for figure in measure(*ROWS[row], options.scale, options.mode):
             sheet.add(row, figure)
 
 

@@ -95,6 +95,15 @@ def test_waiting_times_the_waits_and_the_example(rows_of):
     assert all(figure["value"] > 0 for figures in rows.values() for figure in figures)
 
 
+@pytest.mark.parametrize(
+    "command", ["jobs --alone", "slots ten-runs", "features cache approvals backfill bulk"]
+)
+def test_the_queue_the_slots_and_the_features_are_timed(rows_of, command):
+    rows = rows_of(*command.split(), "--scale", 0.001)
+    assert rows
+    assert all(figure["value"] > 0 for figures in rows.values() for figure in figures)
+
+
 def test_an_unknown_row_is_refused_with_the_choices():
     done = benchmark("compare", "nothing")
     assert done.returncode == 2

@@ -18,6 +18,7 @@ from dagexec import settings
 from dagexec.backends.fleet.coordinator import adoption as adopting
 from dagexec.backends.fleet.coordinator.background import Background
 from dagexec.backends.fleet.coordinator.commit_batch import CommitBatch
+from dagexec.backends.fleet.coordinator.fair_shares import set_shares
 from dagexec.backends.fleet.coordinator.fleet_run import FleetRun
 from dagexec.backends.fleet.coordinator.fleet_view import FleetView
 from dagexec.backends.fleet.coordinator.heartbeat import Heartbeat
@@ -299,7 +300,10 @@ class Coordinator:
                 self._to_step.add(run.id)
             if run.has_asked_for_locks:
                 self._use_locks().grant_soon()
-            if counts := run.lanes.shortfall(result, self._fleet.slots, self._fleet.now()):
+            counts = run.lanes.shortfall(result, self._fleet.slots, self._fleet.now())
+            if run.lanes.lacks_share:
+                self._next_round = 0.0
+            if counts:
                 return LaneGroup(run.id, counts, run.state.settings.mode == "waves")
         return None
 
@@ -341,7 +345,9 @@ class Coordinator:
             is_busy = run.id in self._to_step or run.id in self.observers
             if not is_busy and run.id in self.runs and run.is_dormant(now):
                 self._timers.unloaded[run.id] = self.runs.pop(run.id).tick_at
-        waiting = sum(bool(run.lanes.ready and run.lanes.loads) for run in self.runs.values())
+        lanes = {it: run.lanes for it, run in self.runs.items() if run.lanes.loads}
+        self._to_step.update(set_shares(lanes, self._fleet.slots))
+        waiting = sum(bool(it.ready) for it in lanes.values())
         self._has_backlog = waiting > 4 * sum(self._fleet.slots.values())
 
     def _watch(self, run: FleetRun, asleep_on: set[str], now: float) -> None:

@@ -6,6 +6,8 @@ from dagexec.backends.fleet.redis.commits import Load, Loads
 from dagexec.backends.fleet.redis.membership import QueueInfo
 from dagexec.model.resources import QueueSlots, with_priority
 
+MANY_SLOTS = 128
+"""A queue with more is divided into shares. Until a run has one, this is the most that it gets."""
 _UNSTARTED_SECONDS = 2.0
 _MOST_IN_A_COMMIT = 64
 
@@ -18,9 +20,12 @@ class LaneCounts:
     """
 
     def __init__(self, priority: int) -> None:
-        self._priority = priority
+        self.priority = priority
         self.loads: dict[str, Load] = {}
         self.ready = 0
+        self.shares: dict[str, int] = {}
+        """The most lanes on each large queue: see `fair_shares.py`."""
+        self.lacks_share = False
         self.last_queues: list[str] = []
         """Those that were last in use, on one of which a chord callback would wait."""
         self.unserved: set[str] | None = set()
@@ -70,7 +75,7 @@ class LaneCounts:
         if not 0 < (count := min(wanted, slots.of(queue) or 0)) <= _MOST_IN_A_COMMIT:
             return {}
         self._sent[queue], self._sent_at[queue] = closed + count, now
-        return {with_priority(queue, self._priority): count}
+        return {with_priority(queue, self.priority): count}
 
     def shortfall(self, loads: Loads, slots: QueueSlots, now: float) -> dict[str, int]:
         """Return the lanes to send to each queue, which count as sent from here on."""
@@ -78,12 +83,15 @@ class LaneCounts:
         self.ready, self.last_queues = loads.ready, list(self.loads) or self.last_queues
         self.unserved = None if loads.ready > sum(it.ready for it in self.loads.values()) else set()
         self._closed = {it: load.closed for it, load in loads.by_queue.items()} or self._closed
-        short = {}
+        short, self.lacks_share = {}, False
         for queue, load in self.loads.items():
             sent = max(self._sent.get(queue, 0), load.opened)
             wanted = min(slots.of(queue) or 0, load.busy + load.claimable)
+            if (slots.of(queue) or 0) > MANY_SLOTS:
+                self.lacks_share |= wanted > MANY_SLOTS and queue not in self.shares
+                wanted = min(wanted, self.shares.get(queue, MANY_SLOTS))
             if (missing := wanted - (sent - load.closed)) > 0:
-                short[with_priority(queue, self._priority)], self._sent_at[queue] = missing, now
+                short[with_priority(queue, self.priority)], self._sent_at[queue] = missing, now
                 sent += missing
             self._sent[queue] = sent
         return short
@@ -94,7 +102,7 @@ class LaneCounts:
         for queue, load in self.loads.items():
             sent_at = self._sent_at.get(queue, now)
             if self._sent[queue] > load.opened and now - sent_at > _UNSTARTED_SECONDS:
-                seen = look_at(with_priority(queue, self._priority))
+                seen = look_at(with_priority(queue, self.priority))
                 if not seen.messages or seen.head > sent_at + _UNSTARTED_SECONDS:
                     self._sent[queue], found = 0, True
         return found
