@@ -19,7 +19,8 @@ from dagexec.model import limits
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 
-_NOT_TEXT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?|true|false|null|~|")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_WORDS = frozenset({"true", "false", "null", "~", ""})
 _JSON_TAGS = {f"tag:yaml.org,2002:{it}" for it in ("bool", "float", "int", "map", "null", "seq")}
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _MISPLACED_SPACE = re.compile(rb"^ *(?:-|[\w-]+:)?\xc2\xa0", re.MULTILINE)
@@ -73,7 +74,7 @@ def parse(text: bytes, faults: list[Fault]) -> Any:
         if kind is yaml.ScalarEvent:
             value = event.value
             is_plain = not event.style if event.tag is None else _tag(event) != _TEXT_TAG
-            if is_plain and value[:1] in "-0123456789tfn~" and _NOT_TEXT.fullmatch(value):
+            if is_plain and (value in _WORDS or (value[0] <= "9" and _NUMBER.fullmatch(value))):
                 value = Unquoted(value)
                 if not value and _awaits_value_in_braces(top, key_event):
                     has_colon = event.start_mark.index > key_event.end_mark.index
