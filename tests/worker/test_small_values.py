@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from dagexec.backends.fleet.worker.value_cache import ValueCache
+from dagexec.backends.process.small_inputs import add_small_inputs
 from dagexec.errors import UnreadableRun
 from dagexec.model.events import Outcome
 from dagexec.model.specs import Cache, TaskSpec
@@ -17,8 +17,8 @@ class Store:
     def __init__(self, lacking=None):
         self.requests, self._lacking = [], lacking
 
-    def __call__(self, *arguments):
-        self.requests.append(keys := arguments[-1])
+    def __call__(self, keys):
+        self.requests.append(keys)
         if self._lacking in keys:
             raise UnreadableRun("a value is missing")
         return [key.partition(":")[0].encode() for key in keys]
@@ -41,7 +41,7 @@ def test_a_batch_gets_its_small_inputs_in_one_request():
     cached = taking({"one": "6:300"}, cache=Cache())
     batch = [taking({"one": "1:300", **others}), taking({"all": [b"0", "2:300", None]}), cached]
 
-    ValueCache(store).put_into("run", batch)
+    add_small_inputs(batch, store)
 
     assert store.requests == [["1:300", "2:300"]]
     assert [it.inputs for it in batch] == [
@@ -53,7 +53,7 @@ def test_a_batch_gets_its_small_inputs_in_one_request():
 
 def test_a_missing_input_is_left_for_its_own_attempt_to_find():
     batch = [taking({"one": "1:300"}), taking({"one": "2:300"})]
-    ValueCache(Store(lacking="2:300")).put_into("run", batch)
+    add_small_inputs(batch, Store(lacking="2:300"))
     assert [it.inputs["one"] for it in batch] == ["1:300", "2:300"]
 
 

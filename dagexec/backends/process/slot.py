@@ -11,6 +11,7 @@ from dagexec.backends.process.launch import Launch
 from dagexec.backends.process.runner_cache import RunnerCache, RunnerKey
 from dagexec.backends.process.runner_handle import RunnerHandle
 from dagexec.backends.process.shared_supervisor import SharedRunnerSupervisor
+from dagexec.backends.process.small_inputs import add_small_inputs
 from dagexec.backends.process.supervisor import BatchSupervisor
 from dagexec.backends.process.template_cache import CodeVersion, GaveUp
 from dagexec.engine.slot_loop import TaskSource
@@ -65,6 +66,7 @@ class ProcessSlot:
         if len(assignments) == 1:
             return self._perform(run_context, assignments, task_source, key)
         together = self._count_sharing(run_context, assignments, task_source, key)
+        add_small_inputs(assignments[:together], task_source.queries.values)
         report = self._perform(run_context, assignments[:together], task_source, key)
         if together < len(assignments):
             report.returned += [assignment.task for assignment in assignments[together:]]

@@ -172,7 +172,7 @@ class _Lane:
                 break
             report, wait = None, _LINGER_SECONDS
         self._assignments, self.answer = assignments, answer
-        self._fetch_for(assignments)
+        self._fetch_specs(assignments)
         if not assignments and self._rest:
             time.sleep(self._rest)
         return assignments
@@ -190,7 +190,7 @@ class _Lane:
         mode: ClaimMode = "refill_or_yield" if has_had_its_turn else "refill"
         answer, assignments = retry_until_available(partial(self._send, report, mode, wanted, 0))
         self._lease.is_revoked |= answer == "revoked"
-        self._fetch_for(assignments)
+        self._fetch_specs(assignments)
         return assignments
 
     def reason_to_stop(self, assignment: Assignment) -> StopReason | None:
@@ -266,11 +266,10 @@ class _Lane:
             self._rest = min(0.05 * times, 1.0)
         return is_unanimous
 
-    def _fetch_for(self, assignments: list[Assignment]) -> None:
+    def _fetch_specs(self, assignments: list[Assignment]) -> None:
         for assignment in assignments:
             if assignment.spec_key:
                 assignment.spec, assignment.spec_key = self._spec(assignment.spec_key), None
-        self._lanes.values.put_into(self._run, assignments)
 
     def _spec(self, key: str) -> TaskSpec:
         if key not in self._specs:

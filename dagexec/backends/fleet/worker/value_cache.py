@@ -3,15 +3,8 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-
-from dagexec.backends.fleet.redis.link import PERMANENT_ERRORS
-from dagexec.model.refs import is_small_value, size_of
-from dagexec.scheduler.assignments import Assignment
 
 _MOST_BYTES = 64 * 2**20
-_MOST_IN_A_BATCH = 2**20
 _ENTRY_BYTES = 300
 
 
@@ -32,26 +25,6 @@ class ValueCache:
             found |= zip(missing, self._fetch(run, missing), strict=True)
         self.keep(run, found)
         return [found[key] for key in keys]
-
-    def put_into(self, run: str, assignments: list[Assignment]) -> None:
-        """Replace the keys of small inputs by their values, which takes one request for a batch."""
-        places: list[tuple[Any, Any]] = []
-        for assignment in assignments:
-            if (inputs := assignment.inputs) and not assignment.spec.cache:
-                for name, ref in inputs.items():
-                    if type(ref) is str:
-                        places.append((inputs, name))
-                    elif type(ref) is list and str in map(type, ref):
-                        places += [(ref, at) for at, each in enumerate(ref) if type(each) is str]
-        chosen, room = [], _MOST_IN_A_BATCH
-        for holder, at in places:
-            if is_small_value(key := holder[at]) and (room := room - size_of(key)) > 0:
-                chosen.append((holder, at))
-        if chosen:
-            with suppress(*PERMANENT_ERRORS):  # Then each attempt asks for its own.
-                found = self.get(run, [holder[at] for holder, at in chosen])
-                for (holder, at), value in zip(chosen, found, strict=True):
-                    holder[at] = value
 
     def keep(self, run: str, values: dict[str, bytes]) -> None:
         """Note values of a run, and drop those that have gone unused longest."""
