@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from dagexec.errors import Fail, Skip
+from dagexec.errors import Fail, RetryAfter, Skip
 from dagexec.model import limits
 from dagexec.model.specs import TaskSpec
 from dagexec.runtime.problems import RetryRequested
@@ -50,6 +50,8 @@ def call_in_request(
     except Retry as retry:
         if not has_own_retries:
             raise
+        if isinstance(retry.exc, Skip | Fail | RetryAfter):  # `autoretry_for` may catch these too.
+            raise retry.exc from None
         if retry.sig is not None and (retry.sig.args or retry.sig.kwargs != arguments):
             raise Fail(_NO_NEW_ARGUMENTS) from retry
         error = retry.exc if isinstance(retry.exc, BaseException) else retry
