@@ -265,7 +265,9 @@ class Transitions:
         if not node.skipped_by and (source := rules.left_out_source(self.state, node)):
             node.skipped_by = source.skipped_by or source.task.id
         if node.skipped_by:
-            self.leave_out(node, f"{node.skipped_by} was skipped")
+            only_follows = not (node.is_item or node.task.value_sources())
+            hint = "; to run this anyway, give it when: no_failure" * only_follows
+            self.leave_out(node, f"{node.skipped_by} was skipped{hint}")
         else:
             self.leave_out(node, f"only_if is false: {node.task.spec.only_if}")
 

@@ -23,6 +23,7 @@ def test_a_skip_spreads_to_dependants_and_is_no_failure(stage):
     }
     assert result["skip"].skip_reason.startswith("nothing new for ")
     assert SECRET not in result["skip"].skip_reason
+    assert result["after"].skip_reason.endswith("give it when: no_failure")
     assert (result["skip"].error, result["anyway"].value) == (None, None)
     assert stage.trace.calls == ["skip"]
 
