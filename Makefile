@@ -21,23 +21,23 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	$(VENV)/bin/dagexec run examples/release/release.yaml
 
-# tests/conftest.py makes the groups and orders them.
+# Installing leaves a core idle, which the older Celery's tests use. tests/conftest.py makes the
+# groups of the others, and orders them.
 test:
 ifdef PYTEST_ARGS
 	$(MAKE) install check
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
 else
-	$(MAKE) --jobs=3 install check bytecode $(CELERY_VENV)/.installed
+	$(MAKE) --jobs=3 install check bytecode test-celery TESTS='$(QUICK_FLEET_TESTS)' JOBS=2
 	$(VENV)/bin/pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder \
 		$(addprefix --ignore=,$(TOOL_TESTS))
-	$(MAKE) test-celery TESTS='$(QUICK_FLEET_TESTS)'
 endif
 
 test-tools: install bytecode
 	$(VENV)/bin/pytest -n 2 --dist loadfile $(TOOL_TESTS)
 
 # Runs TESTS beside one minor release of Celery, and the kombu and redis-py that it resolves to.
-test-celery: $(CELERY_VENV)/.installed
+test-celery: $(CELERY_VENV)/.installed programs
 	$(CELERY_VENV)/bin/python -m pip freeze | grep -E '^(celery|kombu|redis)=='
 	PATH=$(abspath $(CELERY_VENV))/bin:$$PATH pytest -n $(JOBS) --dist loadfile $(TESTS)
 

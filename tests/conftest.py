@@ -12,6 +12,9 @@ from dagexec.testing.fleet import LocalFleet
 
 ROOT = Path(__file__).parent.parent
 
+# Not in its own package, which tasks import and which would then cost them pytest.
+pytest.register_assert_rewrite("tests.isolation.site")
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,6 +1,6 @@
 """What `retry RUN` runs again: all that did not succeed or was undone, and all downstream of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -200,31 +200,32 @@ def _resolve(state: RunState, node: Node, name: str) -> Node | None:
     return None
 
 
-def _downstream(state: RunState, starts: Sequence[Node]) -> set[int]:
+def _downstream(state: RunState, starts: Iterable[Node]) -> set[int]:
     """Return all that wait for these tasks, or for what they are members of."""
-    found: set[int] = set()
-    stack, followed = list(starts), set()
-    while stack:
-        for node in lineage(state, stack.pop()):
-            if node.index not in followed:
-                followed.add(node.index)
-                below = [state.nodes[index] for index in node.children]
-                below += paired_items(state, node) if node.is_item else ()
-                found.update(each.index for each in below)
-                stack += below
-    return found
+
+    def below(node: Node) -> Sequence[int]:
+        paired = paired_items(state, node) if node.is_item else ()
+        return [*node.children, *(each.index for each in paired)]
+
+    return _reachable(state, starts, below)
 
 
 def _upstream(state: RunState, starts: Iterable[Node]) -> set[int]:
     """Return all that these tasks, or what they are members of, have waited for."""
+    return _reachable(state, starts, lambda node: node.parents)
+
+
+def _reachable(
+    state: RunState, starts: Iterable[Node], neighbours: Callable[[Node], Sequence[int]]
+) -> set[int]:
     found: set[int] = set()
     stack, followed = list(starts), set()
     while stack:
         for node in lineage(state, stack.pop()):
             if node.index not in followed:
                 followed.add(node.index)
-                found.update(node.parents)
-                stack += map(state.nodes.__getitem__, node.parents)
+                found.update(indexes := neighbours(node))
+                stack += map(state.nodes.__getitem__, indexes)
     return found
 
 

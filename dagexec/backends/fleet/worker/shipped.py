@@ -3,7 +3,6 @@
 import logging
 import os
 import pwd
-import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from dagexec.engine.threads import in_background
 from dagexec.errors import StoreUnavailable, UnknownRun, UnreadableRun
 from dagexec.runtime import snapshot_archive
 from dagexec.runtime.host import RunContext
+from dagexec.storage import disk_cache
 
 log = logging.getLogger("dagexec.worker")
 
@@ -118,13 +118,6 @@ def _give(top: Path, account: pwd.struct_passwd) -> None:
 
 
 def _remove(top: Path) -> None:
-    shutil.rmtree(top, ignore_errors=True)
-    if top.exists() and os.geteuid():  # Some tools make their folders read-only.
-        for folder, inner, _ in os.walk(top):
-            for path in map(Path(folder).joinpath, inner):
-                with suppress(OSError):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
-        shutil.rmtree(top, ignore_errors=True)
+    disk_cache.remove(top)
     if top.exists():
         log.warning("cannot remove %s, the folder of a run that has ended", top)
