@@ -1,6 +1,6 @@
 """`Client`: the recorded runs of a fleet, or of this machine."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Self, Unpack
 
@@ -143,7 +143,8 @@ class Client(RegistryClient):
         self, *, force: bool = False, dry_run: bool = False, **selectors: Unpack[Selectors]
     ) -> BulkResult:
         """Cancel every selected run that has not ended. At least one selector is needed."""
-        return self._act("cancel", selectors, lambda it: it.cancel(force=force), dry_run)
+        act = partial(self._service.act_on_each, "cancel", force=force)
+        return self._act("cancel", selectors, act, dry_run)
 
     def retry(
         self,
@@ -156,25 +157,26 @@ class Client(RegistryClient):
     ) -> BulkResult:
         """`Run.retry` each selected run; with no `status`, those that failed or timed out."""
         retry = partial(Run.retry, start_from=start_from, keep=keep, no_cache=no_cache)
-        return self._act("retry", selectors, retry, dry_run)
+        act = partial(act_on, act=lambda run: retry(Run(self._service, run)))
+        return self._act("retry", selectors, act, dry_run)
 
     def delete(
         self, *, force: bool = False, dry_run: bool = False, **selectors: Unpack[Selectors]
     ) -> BulkResult:
         """Delete every selected run that has ended; with `force`, the others too."""
-        return self._act("delete", selectors, lambda it: it.delete(force=force), dry_run, force)
+        act = partial(self._service.act_on_each, "delete", force=force)
+        return self._act("delete", selectors, act, dry_run, force)
 
     def _act(
         self,
         verb: Verb,
         selectors: Selectors,
-        act: Callable[[Run], object],
+        act: Callable[[list[str]], Iterable[tuple[str, str]]],
         dry_run: bool,
         force: bool = False,
     ) -> BulkResult:
         runs = runs_to(verb, self._service, selection_of(**selectors), force=force)
-        errors = act_on([] if dry_run else runs, lambda it: act(Run(self._service, it.id)))
-        return BulkResult(runs, dict(errors))
+        return BulkResult(runs, dict(act([] if dry_run else [it.id for it in runs])))
 
     def pause(self, *, queue: str | None = None, workflow: str | None = None) -> None:
         """Start no more tasks of a queue, or runs of a registered workflow, until `resume`."""

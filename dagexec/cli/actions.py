@@ -58,6 +58,7 @@ def retry(
     """
     from dagexec.service.code import for_retry
     from dagexec.service.retries import RetryRequest
+    from dagexec.service.selecting import act_on
 
     reserve_stdout()
     chosen = selecting.selection(
@@ -78,7 +79,8 @@ def retry(
         runs = selecting.runs_to("retry", service, run, chosen)
         is_handed_over = detach or not service.can_coordinate or service.store.has_service()
 
-        def retry_one(info: "RunInfo") -> None:
+        def retry_one(run_id: str) -> None:
+            info = by_id[run_id]
             if has_nothing_to_redo(info):
                 raise UsageError("it has succeeded already; to redo a task, give --from TASK")
             if is_handed_over:
@@ -88,17 +90,22 @@ def retry(
                     service, partial(service.retry_to_end, info.id, request, new_code(info.id))
                 )
 
-        errors = selecting.act_on_all("retry", runs, retry_one, dry_run, yes, as_json)
+        by_id = {it.id: it for it in runs}
+        errors = selecting.act_on_all(
+            "retry", runs, partial(act_on, act=retry_one), dry_run, yes, as_json
+        )
         if dry_run:
-            errors = selecting.act_and_tell(runs, lambda it: service.preview_retry(it.id, request))
+            errors = selecting.tell_errors(
+                act_on([*by_id], partial(service.preview_retry, request=request))
+            )
         elif runs:
             if is_handed_over:
                 service.warn_if_unattended()
             if is_handed_over and not detach:
                 say("waiting for them to end; stopping this cancels nothing")
             if not detach:
-                begun = [it for it in runs if it.id not in errors]
-                errors |= selecting.act_and_tell(begun, partial(_wait_for_success, service))
+                begun = [it for it in by_id if it not in errors]
+                errors |= selecting.tell_errors(act_on(begun, partial(_wait_for_success, service)))
         selecting.finish(runs, errors, dry_run, as_json)
         return
     handle = service.get(run)
@@ -133,6 +140,8 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Ask a run to stop, or every selected run that has not ended. Cleanups still run."""
+    from dagexec.service.selecting import act_on
+
     chosen = selecting.selection(
         run, params, name=name, status=status, user=user, since=since, until=until
     )
@@ -140,13 +149,12 @@ def cancel(
     if run is None or dry_run:
         runs = selecting.runs_to("cancel", service, run, chosen)
         # All are asked before any is seen to its end, so that the others start nothing meanwhile.
-        errors = selecting.act_on_all(
-            "cancel", runs, lambda it: service.cancel(it.id, force=force), dry_run, yes, as_json
-        )
+        act = partial(service.act_on_each, "cancel", force=force)
+        errors = selecting.act_on_all("cancel", runs, act, dry_run, yes, as_json)
         if not dry_run and not service.store.has_service():
-            unowned = [it for it in runs if not it.is_live and it.id not in errors]
-            errors |= selecting.act_and_tell(
-                unowned, lambda it: _finish_cancelling(service, it.id, force)
+            unowned = [it.id for it in runs if not it.is_live and it.id not in errors]
+            errors |= selecting.tell_errors(
+                act_on(unowned, lambda it: _finish_cancelling(service, it, force))
             )
         selecting.finish(runs, errors, dry_run, as_json)
         return
@@ -183,22 +191,14 @@ def delete(
 
     Without --force, a selection takes only the runs that have ended.
     """
-    from dagexec.service.run_handle import Run
-
     chosen = selecting.selection(
         run, params, name=name, status=status, user=user, since=since, until=until
     )
     service = options.service()
     if run is None or dry_run:
         runs = selecting.runs_to("delete", service, run, chosen, force=force)
-        errors = selecting.act_on_all(
-            "delete",
-            runs,
-            lambda it: Run(service, it.id).delete(force=force),
-            dry_run,
-            yes,
-            as_json,
-        )
+        act = partial(service.act_on_each, "delete", force=force)
+        errors = selecting.act_on_all("delete", runs, act, dry_run, yes, as_json)
         selecting.finish(runs, errors, dry_run, as_json)
         return
     handle = service.get(run)
@@ -226,9 +226,9 @@ def _see_through(service: "Service", action: Callable[["Hooks", "Controls"], obj
         raise Exit(130)
 
 
-def _wait_for_success(service: "Service", info: "RunInfo") -> None:
+def _wait_for_success(service: "Service", run: str) -> None:
     from dagexec.service.run_handle import Run
 
-    if (status := Run(service, info.id).wait().status) != "succeeded":
-        raise RunFailed(f"its retry ended as {status}; see why with: dagexec status {info.id}")
-    say(f"run {info.id} succeeded")
+    if (status := Run(service, run).wait().status) != "succeeded":
+        raise RunFailed(f"its retry ended as {status}; see why with: dagexec status {run}")
+    say(f"run {run} succeeded")

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
@@ -134,7 +134,7 @@ def describe_run(info: "RunInfo") -> list[str]:
 def act_on_all(
     verb: "Verb",
     runs: list["RunInfo"],
-    act: Callable[["RunInfo"], object],
+    act: Callable[[list[str]], Iterable[tuple[str, str]]],
     dry_run: bool,
     yes: bool,
     as_json: bool,
@@ -152,17 +152,15 @@ def act_on_all(
         print(f"{verb} {count}? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise UsageError("nothing was changed")
-    errors = act_and_tell(runs, act)
+    errors = tell_errors(act([it.id for it in runs]))
     say(f"{_DONE[verb]} {f'{len(runs) - len(errors):,} of ' if errors else ''}{count}")
     return errors
 
 
-def act_and_tell(runs: list["RunInfo"], act: Callable[["RunInfo"], object]) -> dict[str, str]:
-    """Act on each run, and print each error as it comes. Returns the errors."""
-    from dagexec.service.selecting import act_on
-
+def tell_errors(failures: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Print each run's error as it comes, and return them all."""
     errors = {}
-    for run, error in act_on(runs, act):
+    for run, error in failures:
         errors[run] = error
         say(f"error: {run}: {error}")
     return errors

@@ -9,10 +9,10 @@ A new operation is a method here and in each of those, and one in `server/operat
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from sys import maxsize
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from dagexec.engine.backend import Conditions
 from dagexec.engine.controls import Controls
@@ -31,6 +31,7 @@ from dagexec.service.prompts import Ask, Reply, asking
 from dagexec.service.results import RunResult
 from dagexec.service.retries import RetryPreview, RetryRequest
 from dagexec.service.run_handle import Run
+from dagexec.service.selecting import act_on
 from dagexec.service.superseding import require_run_locks
 
 if TYPE_CHECKING:
@@ -95,6 +96,12 @@ class Service(ABC):
             log.warning("no coordinator is alive; runs wait until `dagexec coordinator` starts")
             for note in self.workers()["notes"] if self.store.is_fleet else ():
                 log.warning("%s", note)  # Such as that there is one, of another version.
+
+    def act_on_each(
+        self, verb: Literal["cancel", "delete"], runs: list[str], force: bool
+    ) -> Iterator[tuple[str, str]]:
+        """Cancel or delete runs in turn. Yields the id and the error of each that is left."""
+        return act_on(runs, lambda run: getattr(Run(self, run), verb)(force=force))
 
     def get(self, run: str) -> Run:
         """Return a handle on the run that `find` finds."""

@@ -26,6 +26,7 @@ Verb: TypeAlias = Literal["cancel", "retry", "delete"]
 Moment: TypeAlias = datetime | date | timedelta | str
 """A time, or how long ago. Text is ISO 8601 or a duration; with no zone, a time is local."""
 
+NOT_TRIED = "not tried, after an outage"
 _UNFINISHED = ("unfinished", "pending", "running", "interrupted")
 
 
@@ -96,7 +97,7 @@ def applies(verb: Verb, run: RunInfo, *, force: bool = False) -> bool:
     return run.finished is None if verb == "cancel" else force or run.finished is not None
 
 
-def act_on(runs: list[RunInfo], act: Callable[[RunInfo], object]) -> Iterator[tuple[str, str]]:
+def act_on(runs: list[str], act: Callable[[str], object]) -> Iterator[tuple[str, str]]:
     """Act on each run, and yield the id and the error of each for which that fails.
 
     Only an outage stops it, since every further run would wait for the same timeout.
@@ -105,9 +106,9 @@ def act_on(runs: list[RunInfo], act: Callable[[RunInfo], object]) -> Iterator[tu
         try:
             act(run)
         except DagexecError as error:
-            yield run.id, str(error)
+            yield run, str(error)
             if type(error) is StoreUnavailable:
-                yield from ((it.id, "not tried, after an outage") for it in runs[position + 1 :])
+                yield from ((it, NOT_TRIED) for it in runs[position + 1 :])
                 return
 
 

@@ -11,6 +11,8 @@ from dagexec.server.rights import ROLES
 from dagexec.server.routes.client import OPERATIONS
 from dagexec.server.tokens import Tokens
 from dagexec.service.preparation import Choices
+from dagexec.service.remote import wire
+from dagexec.service.remote.service import RemoteService
 from dagexec.service.runs import RunService
 from tests.server.serving import TOKENS
 
@@ -105,10 +107,11 @@ CALLS = {
     "doctor": ("viewer", {}),
     "create": ("operator", {"graph": encode_graph(GRAPH), "key": None}),
     "cancel": ("launcher", RUN | {"force": False}),
-    "answer": ("operator", RUN | {"task": None, "approves": True, "note": None}),
+    "answer": ("operator", RUN | {"task": None, "approves": True, "note": None, "params": None}),
     "retry": ("launcher", RUN | {"request": {}, "code": None}),
     "supersede": ("launcher", RUN | {"only_own": False}),
     "delete": ("admin", RUN | {"force": False}),
+    "act_on_each": ("launcher", {"verb": "cancel", "runs": [], "force": False}),
     "pause_queue": ("admin", {"queue": "none"}),
     "resume_queue": ("admin", {"queue": "none"}),
     "drain": ("admin", {"worker": "none"}),
@@ -226,3 +229,15 @@ def test_acting_on_many_runs_checks_the_rights_to_each(operator, other_operator,
     assert "say which runs" in admin.post("/api/runs/delete", json={"select": {}}).text
     assert act(admin, "delete")["runs"] == [own, other]
     assert admin.read("/api/runs", name="many")["runs"] == []
+
+
+def test_a_client_acts_on_runs_a_page_at_a_time_with_the_rights_to_each(
+    server, new_run, anothers_run, monkeypatch
+):
+    monkeypatch.setattr(wire, "RUNS_AT_ONCE", 2)
+    user = USERS["operator"]
+    runs, service = [new_run(user), "gone", anothers_run], RemoteService(server.url, TOKENS[user])
+    errors = dict(service.act_on_each("cancel", runs, False))
+    assert (list(errors), "is otto's" in errors[anothers_run]) == (runs[1:], True)
+    refused = dict(service.act_on_each("delete", runs, False))
+    assert ["has the role" in refused[it] for it in runs] == [True] * 3

@@ -1,5 +1,8 @@
 """Operations on runs."""
 
+from functools import partial
+from typing import Literal
+
 from msgspec.structs import replace
 
 from dagexec.engine.backend import Conditions
@@ -12,7 +15,9 @@ from dagexec.server import rights, uploads
 from dagexec.server.operations.base import Operations
 from dagexec.server.rights import Right
 from dagexec.service.approvals import Answer
+from dagexec.service.remote import wire
 from dagexec.service.retries import RetryPreview, RetryRequest
+from dagexec.service.selecting import act_on
 
 
 class RunOperations(Operations):
@@ -100,6 +105,14 @@ class RunOperations(Operations):
         rights.require(self._user, "delete")  # The run is not read, since it may be damaged.
         self._service.delete(run, force=force)
         self._log("deleted run %s", run, run=run)
+
+    def act_on_each(
+        self, verb: Literal["cancel", "delete"], runs: list[str], force: bool
+    ) -> dict[str, str]:
+        rights.require(self._user, verb)
+        if len(runs) > wire.RUNS_AT_ONCE:
+            raise UsageError(f"a request acts on at most {wire.RUNS_AT_ONCE} runs")
+        return dict(act_on(runs, partial(getattr(self, verb), force=force)))
 
     def _limited(self, request: RetryRequest) -> RetryRequest:
         return replace(request, may_approve="approve" in self._user.rights)

@@ -95,5 +95,5 @@ def _act(
             f"that selects {len(selected):,} runs, and a request acts on at most {MOST_RUNS:,};"
             f" narrow it with 'since' and 'until', or use `dagexec {verb}`"
         )
-    errors = dict(act_on([] if how.dry_run else selected, lambda info: act(info.id)))
+    errors = dict(act_on([] if how.dry_run else [info.id for info in selected], act))
     return Json({"ok": not errors, "runs": [info.id for info in selected], "errors": errors})

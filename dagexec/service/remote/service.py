@@ -1,12 +1,13 @@
 """`RemoteService`: each operation is one request, which `server/operations.py` carries out."""
 
+from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from dagexec.engine.backend import Conditions
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Hooks
-from dagexec.errors import UsageError
+from dagexec.errors import DagexecError, StoreUnavailable, UsageError
 from dagexec.model.code import RunCode
 from dagexec.model.graph import Graph
 from dagexec.records.codec import RunInfo
@@ -17,11 +18,13 @@ from dagexec.scheduler.state import initial_state
 from dagexec.service.approvals import Answer
 from dagexec.service.incidents import DrainingWorker, QueueState
 from dagexec.service.protocol import Service
+from dagexec.service.remote import wire
 from dagexec.service.remote.connection import Connection
 from dagexec.service.remote.store import RemoteStore
 from dagexec.service.remote.workflows import RemoteWorkflows
 from dagexec.service.results import RunResult
 from dagexec.service.retries import RetryPreview, RetryRequest
+from dagexec.service.selecting import NOT_TRIED
 from dagexec.service.waiting import wait_for
 
 if TYPE_CHECKING:
@@ -90,6 +93,27 @@ class RemoteService(Service):
 
     def delete(self, run: str, *, force: bool = False) -> None:
         self._server.act("delete", None, run=run, force=force)
+
+    def act_on_each(
+        self, verb: Literal["cancel", "delete"], runs: list[str], force: bool
+    ) -> Iterator[tuple[str, str]]:
+        if force and verb == "delete":  # Each may take a lease.
+            yield from super().act_on_each(verb, runs, force)
+            return
+        is_cut_off = False
+        for start in range(0, len(runs), wire.RUNS_AT_ONCE):
+            some = runs[start : start + wire.RUNS_AT_ONCE]
+            errors = dict.fromkeys(some, NOT_TRIED)
+            if not is_cut_off:
+                try:
+                    errors = self._server.act(
+                        "act_on_each", dict[str, str], verb=verb, runs=some, force=force
+                    )
+                    is_cut_off = NOT_TRIED in errors.values()
+                except DagexecError as error:
+                    errors = dict.fromkeys(some, str(error))
+                    is_cut_off = type(error) is StoreUnavailable
+            yield from errors.items()
 
     # Seeing a run to its end, by following the coordinator service
 

@@ -16,6 +16,8 @@ OPERATION_BYTES = 128 * 2**20
 PART_BYTES = 8 * 2**20
 """Values and files are fetched about so much at a time."""
 PAGE_OF_WORKFLOWS = 1000
+RUNS_AT_ONCE = 100
+"""So many are cancelled or deleted in one request."""
 
 
 def is_token(text: str) -> bool:
