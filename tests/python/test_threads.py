@@ -1,13 +1,16 @@
 """`flow.run()`: threads of this process, or the caller's executor."""
 
+import gc
 import multiprocessing
 import os
 import threading
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
 from dagexec import Context, InvalidWorkflow, Retry, UsageError, Workflow
+from dagexec.testing.waiting import wait_until
 from tests.behaviour.tasks import echo, list_failures
 
 
@@ -166,3 +169,14 @@ def test_a_task_may_run_a_workflow_of_its_own():
     result = Workflow(concurrency=2).then("each", inner, for_each=range(50)).run()
 
     assert result["each"].value == list(range(0, 100, 2))
+
+
+def test_values_are_freed_with_their_result_and_need_no_garbage_collection():
+    flow = Workflow()
+    flow.add("large", threading.Event)
+    gc.disable()
+    try:
+        value = weakref.ref(flow.run()["large"].value)
+        wait_until(lambda: value() is None, "the value to be freed", timeout=10)
+    finally:
+        gc.enable()

@@ -82,7 +82,9 @@ class LocalRun:
         ownership: RunOwnership,
         controls: Controls,
     ) -> None:
-        self.queries = StateQueries(self._locked_state, recorder.values)
+        self._lock = threading.Lock()
+        self._slots: list[LocalSlot] = []
+        self.queries = StateQueries(partial(_locked, self._lock, driver.state), recorder.values)
         self._driver, self._state, self._options = driver, driver.state, options
         self._recorder, self._ownership = recorder, ownership
         self._is_recorded = not options.on_threads
@@ -93,15 +95,13 @@ class LocalRun:
             recorder.storage,
             traceparent=driver.traceparent,
         )
-        self._resources = LocalResources(options.count, self._count_busy)
+        self._resources = LocalResources(options.count, partial(_count_busy, self._slots))
         self._queue = ReadyQueue(driver, controls, ownership.locks, self._resources)
         self._queue.code = options.code
         self.threads = ThreadWatch(self._queue)
         self._worker = f"{socket.gethostname()}:{os.getpid()}"
-        self._lock = threading.Lock()
         self._wake_up = _WakeUp()
         self._pool: RunnerPool | None = None
-        self._slots: list[LocalSlot] = []
         self._free_slots: list[LocalSlot] = []
         self._shared: dict[LocalSlot, Refill] = {}
         """How the slots stand that attempts share."""
@@ -148,7 +148,7 @@ class LocalRun:
     ) -> list[Assignment]:
         """Take a lane's turn. See `TaskSource.exchange`."""
         queue = self._queue
-        self._acquire()
+        _acquire(self._lock)
         try:
             if report is None:
                 self._is_lane_starting = False
@@ -230,15 +230,6 @@ class LocalRun:
                 self._failure = self._failure or error
                 self._end_lane(slot)
 
-    def _acquire(self) -> None:
-        """Take the run's lock without blocking on it.
-
-        A thread that blocked would then wait for the GIL while holding the lock, and from there on
-        the threads would take turns at every task.
-        """
-        while not self._lock.acquire(False):
-            time.sleep(0.0001)
-
     def _act(self) -> None:
         self._queue.act()
         self._recorder.save()
@@ -299,7 +290,7 @@ class LocalRun:
         return longest if due is None else max(0.0, min(longest, due - time.time()))
 
     def _keep_watch(self) -> None:
-        self._acquire()
+        _acquire(self._lock)
         try:
             if self._state.ending is not None:
                 return
@@ -314,9 +305,6 @@ class LocalRun:
                 self._act()
         finally:
             self._lock.release()
-
-    def _count_busy(self) -> int:
-        return sum(bool(slot.assignments) for slot in self._slots)
 
     def _busy_slots(self) -> list[LocalSlot]:
         return [slot for slot in self._slots if slot not in self._free_slots]
@@ -345,14 +333,9 @@ class LocalRun:
             self._ownership.end()
         elif self._queue.locks:
             self._queue.locks.release_all_but([events.WHOLE_RUN, *still_running])
-
-    @contextmanager
-    def _locked_state(self, _: int) -> Iterator[RunState]:
-        self._acquire()
-        try:
-            yield self._state
-        finally:
-            self._lock.release()
+        if not self._busy_slots():  # They refer to the run, whose values would outlast its result.
+            self._slots.clear()
+            self._free_slots.clear()
 
 
 class _Lane:
@@ -367,3 +350,26 @@ class _Lane:
         self.refill = partial(run.refill, slot)
         self.reason_to_stop = run.reason_to_stop
         self.cache = run.cache
+
+
+def _acquire(lock: threading.Lock) -> None:
+    """Take a run's lock without blocking on it.
+
+    A thread that blocked would then wait for the GIL while holding the lock, and from there on the
+    threads would take turns at every task.
+    """
+    while not lock.acquire(False):
+        time.sleep(0.0001)
+
+
+@contextmanager
+def _locked(lock: threading.Lock, state: RunState, _: int) -> Iterator[RunState]:
+    _acquire(lock)
+    try:
+        yield state
+    finally:
+        lock.release()
+
+
+def _count_busy(slots: list[LocalSlot]) -> int:
+    return sum(bool(slot.assignments) for slot in slots)
