@@ -89,6 +89,11 @@ def is_halted(state: RunState, node: Node) -> bool:
     return state.halt is not None and (state.forced or not node.cleanup)
 
 
+def retry_waits(state: RunState) -> bool:
+    """Whether a retry of the run has been asked for, and must wait for the run to come to rest."""
+    return state.pending_retry is not None and (state.withdrawing or bool(state.claims))
+
+
 def parent_of(state: RunState, member: Node) -> Node:
     """Return the task that another is a member of."""
     assert member.member_of is not None

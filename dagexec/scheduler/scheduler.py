@@ -14,7 +14,7 @@ from dagexec.scheduler.commands import Commands, lock_request_for
 from dagexec.scheduler.nodes import Claim, Node
 from dagexec.scheduler.outcomes import after_answer, after_attempt, after_timer
 from dagexec.scheduler.reopening import reopen
-from dagexec.scheduler.rules import is_halted
+from dagexec.scheduler.rules import is_halted, retry_waits
 from dagexec.scheduler.state import RunState
 from dagexec.scheduler.transitions import Transitions
 
@@ -49,9 +49,11 @@ class Scheduler:
         state, moves = self.state, self._moves
         if state.ending is not None and type(event) not in _ABOUT_TASKS_OR_RETRY:
             return
-        moves.now = at
+        moves.now, was_retry_pending = at, state.pending_retry is not None
         self._HANDLERS[type(event)](self, event)
         moves.advance(expects_chord=type(event) not in _WITHOUT_A_LANE)
+        if was_retry_pending and not retry_waits(state):
+            moves.decide_on_cleanups()
         if not state.unsettled and state.released and state.gathering_since is None:
             self._finish()
 

@@ -71,6 +71,11 @@ class Transitions:
                 return
             self.settle_wave("coordinator")
 
+    def decide_on_cleanups(self) -> None:
+        """Go on with the cleanups that were left undecided while a retry waited."""
+        self._prerequisites.consider(it.index for it in self.state.having("waiting") if it.cleanup)
+        self.advance()
+
     def settle_wave(self, by: str) -> None:
         """End the current wave, and start the next."""
         state = self.state
@@ -335,6 +340,8 @@ class Transitions:
         state = self.state
         if node.phase == "expanded":
             self._close(node)
+        elif node.cleanup and rules.retry_waits(state):
+            pass  # A cancel may yet take the retry's place, and would need it.
         elif node.wave <= state.wave:  # Otherwise it is considered again when its wave starts.
             try:
                 decision = rules.after_waiting(state, node)

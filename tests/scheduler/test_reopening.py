@@ -141,3 +141,17 @@ def test_cancelling_a_retry_that_waits_for_running_tasks_still_cleans_up(force, 
     run.cancel(force=force)
     run.succeed("busy", ending="stopped")
     assert run.offered == offered
+
+
+@pytest.mark.parametrize("mode", ["eager", "waves"])
+def test_a_cancel_that_overtakes_a_retry_still_runs_the_cleanups(mode):
+    tasks = task("bad"), task("slow"), task("tidy", "bad", when="always")
+    run = Driver(*tasks, mode=mode)
+    run.start("slow")
+    run.fail("bad")
+    run.retry()
+    assert run.offered == []
+    run.cancel()
+    run.succeed("slow", ending="stopped")
+    run.succeed("tidy")
+    assert (run["tidy"].phase, run.state.ending) == ("succeeded", "cancelled")
