@@ -168,6 +168,8 @@ class WorkflowDefinition:
             and sum([body.get(it) is not None for it in BODIES]) != 1
         ):
             message = "needs exactly one of 'run', 'call', 'workflow' and 'approval'"
+            if options.keys() == {"delay"}:
+                message += "; for a pause, put 'delay' on the task that is to start later"
             self.faults.append(Fault(message, path))
 
         for key, message in conflicts(task, named, options):

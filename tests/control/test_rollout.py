@@ -113,7 +113,8 @@ def test_the_same_holds_if_the_worker_and_the_coordinator_are_killed_midway(site
 
 
 def test_the_same_holds_on_one_machine_where_staging_needs_no_approval(site, user):
-    user.run("run rollout.yaml -p version=2.0 -j 8", status=1)
+    told = user.run("run rollout.yaml -p version=2.0 -j 8", status=1)
+    assert "succeeded  roll[0]/drain (web-1, " in told.stdout + told.stderr
     site.assert_rolled_back(HOSTS[:5])
     site.mend()
     user.run("retry last")

@@ -51,6 +51,11 @@ def test_only_an_approval_has_params_and_each_has_a_default(task, message):
     assert message in fault_of(f"tasks: {{a: {{{task}}}}}")
 
 
+@pytest.mark.parametrize("key", ["sleep", "delay"])
+def test_a_task_that_only_waits_is_told_where_a_delay_goes(key):
+    assert "on the task that is to start later" in fault_of(f"tasks: {{bake: {{{key}: 10m}}}}")
+
+
 def test_an_approval_takes_nothing_from_defaults():
     graph = graph_of("""
         params: {env: prod}
