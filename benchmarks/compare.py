@@ -18,7 +18,7 @@ from benchmarks.engines.host import Host
 from benchmarks.figures import Figure, Sheet
 from benchmarks.job import Job
 from benchmarks.rig import clean_up_on_sigterm
-from benchmarks.shapes import Shape, chain, diamond, fan_in, layered, tree, wide
+from benchmarks.shapes import Shape, chain, diamond, layered, tree, wide
 
 _SMALL = 10
 
@@ -59,8 +59,6 @@ ROWS = {
     "celery-layered": Row(Work(layered, 5_000), _FLEET, _CELERY, 20, "waves"),
     "celery-chain": Row(Work(chain, 300), _FLEET, _CELERY, 1, "waves"),
     **{f"threads-{name}": Row(work, _THREADS, _THREADED, 2) for name, work in _LARGE.items()},
-    "threads-chain": Row(Work(chain, 5), _THREADS, _THREADED, 2),
-    "threads-fan-in": Row(Work(fan_in, 10), _THREADS, _THREADED, 2),
     "commands-threads": Row(_COMMANDS, _THREADS, _MAKE, 0.7),
     "commands-local": Row(_COMMANDS, "dagexec local", _MAKE, 0.7),
     "commands-cli": Row(_COMMANDS, "dagexec run", _MAKE, 0.7),

@@ -34,11 +34,6 @@ def tree(size: int) -> Shape:
     ]
 
 
-def fan_in(size: int) -> Shape:
-    """The last task needs all the others."""
-    return [*wide(size - 1), tuple(range(size - 1))]
-
-
 def diamond(size: int) -> Shape:
     """One task, then all but one side by side, then the last."""
     return [(), *[(0,)] * (size - 2), tuple(range(1, size - 1))]

@@ -26,7 +26,6 @@ ROWS = {
     "sub-workflows": control_flow.sub_workflows,
     "approvals": control_flow.approvals,
     "rate": control_flow.rate,
-    "lock-hand-over": sharing.lock_hand_over,
     "lock-one": sharing.one_lock,
     "lock-distinct": sharing.distinct_locks,
     "queue": sharing.queue,

@@ -115,7 +115,9 @@ def timeouts(scale: float) -> Iterator[Figure]:
         require(kinds == ["timeout"] * size, "some tasks did not time out")
 
     yield from on_a_fleet("each has a timeout", unused, scale)
-    yield from on_a_fleet("each times out at 10 ms", reached, scale, (2, 20))
+    with rig(SLOTS) as it:
+        size = scaled(20, scale)
+        yield Figure(f"{size} that time out at 10 ms", timed(partial(reached, it, size)), "s")
 
 
 def skips(scale: float) -> Iterator[Figure]:

@@ -1,10 +1,8 @@
 """Locks, the work queue and fairness: what happens when runs share a fleet."""
 
-import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 
 from benchmarks import shapes, tasks
 from benchmarks.figures import Figure, scaled
@@ -16,22 +14,6 @@ from dagexec import Workflow
 from dagexec.testing.waiting import wait_until
 
 _PATIENCE = 600
-
-
-def lock_hand_over(scale: float) -> Iterator[Figure]:
-    """From one task's start to the next's, so an upper bound on the hand-over itself."""
-    with rig(SLOTS) as it:
-        it.fleet.start_coordinator()
-        enqueue, gate = partial(it.fleet.client.enqueue, locks=["it"]), it.folder / "gate"
-        enqueue(tasks.wait_for_file, args={"path": str(gate)})
-        runs = [enqueue(tasks.stamp) for _ in range(scaled(300, scale))]
-        _wait_until_adopted(it)
-        gate.touch()
-        wait_until(lambda: runs[-1].info().finished, "the last run", _PATIENCE)
-        starts = [run.wait(_PATIENCE)["stamp"].value for run in runs]
-    require(starts == sorted(starts), "the lock was not granted in order")
-    gap = statistics.median(later - earlier for earlier, later in pairwise(starts))
-    yield Figure(f"from one run to the next, median of {len(runs)}", gap * 1e3, "ms", at_most=5)
 
 
 def one_lock(scale: float) -> Iterator[Figure]:

@@ -17,7 +17,6 @@ from benchmarks.scale import growth
         (shapes.layered(250), [100, 100, 50], 450),
         (shapes.tree(7), [4, 2, 1], 6),
         (shapes.diamond(4), [1, 2, 1], 4),
-        (shapes.fan_in(10), [9, 1], 9),
     ],
 )
 def test_shapes_are_what_they_are_called(shape, widths, edges):
