@@ -73,7 +73,9 @@ class ChainPlanner:
     def further(self) -> tuple[str, Iterator[Step]]:
         """Return a lane, and as many more steps as it has used. It runs on while these are made."""
         used, self._used = self._used, 0
-        return self._user, islice(self._further, used if self.length_for(1) else 0)
+        if self._state.halt or self._state.ending:
+            self._further = iter(())  # It also refers to this, and would keep the run in memory.
+        return self._user, islice(self._further, used)
 
     def steps(self, group: list[Node], firsts: list[Assignment], most: int) -> Iterator[Step]:
         """Yield the steps that follow some offers, and that only their success holds back."""

@@ -101,7 +101,9 @@ class Coordinator:
         self.runs, self.ended, self.postponed = held.loaded, held.ended, held.postponed
         self._timers = held.timers
         self._to_step: set[str] = set()
-        self._background = Background(_INLINE_SECONDS if is_service else None, self._wake)
+        self._background = Background(
+            _INLINE_SECONDS if is_service else None, partial(_wake, self._client)
+        )
         self._too_new: set[str] = set()
         self._has_orphans = is_service
         self._has_backlog = False
@@ -311,10 +313,6 @@ class Coordinator:
         if finish := self._background.start(run, work, then):
             self._held.guarded(run, finish)
 
-    def _wake(self, _: object) -> None:
-        with suppress(StoreUnavailable):
-            self._client.wake()
-
     # Duties that no event prompts
 
     def _round_commands(self) -> list[Command]:
@@ -370,3 +368,8 @@ class Coordinator:
             locks = RedisLocks(self._store.link, self.id)
             self._locks = FleetLocks(locks, self._client, self.runs, self._metrics, self._lease)
         return self._locks
+
+
+def _wake(client: CoordinatorClient, _: object) -> None:
+    with suppress(StoreUnavailable):
+        client.wake()
