@@ -18,12 +18,11 @@ from dagexec.authoring.outputs import with_needed_outputs
 from dagexec.authoring.params import read_params
 from dagexec.authoring.products import literal_items
 from dagexec.authoring.schema import (
+    BODY,
     BODY_KEYS,
-    BodyModel,
-    OptionsModel,
-    SettingsModel,
-    given_fields,
-    validate,
+    DEFAULTS,
+    OPTIONS,
+    SETTINGS,
 )
 from dagexec.errors import Fault
 from dagexec.model import limits
@@ -133,7 +132,7 @@ class WorkflowDefinition:
             misplaced = misplaced_keys(keys)
             self.faults += [Fault(reason, (*path, key)) for key, reason in misplaced.items()]
             keys = {key: keys[key] for key in keys if key not in misplaced}
-        body = validate(BodyModel, {k: keys[k] for k in keys if k in BODY_KEYS}, path, self.faults)
+        body = BODY.validate({k: keys[k] for k in keys if k in BODY_KEYS}, path, self.faults)
         options = {key: keys[key] for key in keys if key not in BODY_KEYS}
         named, items = body.get("needs") or (), body.get("for_each")
         if named_list := isinstance(items, str) and sole_key(items):
@@ -252,7 +251,7 @@ class WorkflowDefinition:
         if spelling in self._options:
             shared, own = self._options[spelling]
         else:
-            own = validate(OptionsModel, options, ("tasks", task_id), self.faults)
+            own = OPTIONS.validate(options, ("tasks", task_id), self.faults)
             has_room = len(self._first_users) < self.most_specs  # Or `compile` will refuse.
             shared = task_options(self.settings.defaults if has_room else _NO_DEFAULTS, own)
         base = self._without_defaults(question, source, own) if runs_nothing else shared
@@ -281,9 +280,9 @@ def with_keys(
     settings: Settings, keys: Mapping[str, Any], faults: list[Fault]
 ) -> tuple[Settings, dict[str, Any]]:
     """Return settings with some top-level keys applied, and the options under their `defaults`."""
-    fields, defaults = validate(SettingsModel, keys, (), faults), {}
-    if fields.get("defaults"):
-        defaults = given_fields(fields["defaults"])
+    fields, defaults = SETTINGS.validate(keys, (), faults), {}
+    if fields.get("defaults") is not None:
+        defaults = DEFAULTS.validate(fields["defaults"], ("defaults",), faults)
         fields["defaults"] = merge(_NO_DEFAULTS, defaults)
     if fields.get("params"):
         settings = replace(settings, **read_params(fields.pop("params"), faults))

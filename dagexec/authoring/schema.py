@@ -1,12 +1,12 @@
-"""Pydantic models of what users write, made from the keys that `model/specs.py` declares.
+"""Checking what users write against the keys that `model/specs.py` declares, and its JSON Schema.
 
-They only check and convert. Every key may be left out or null; `options.py` says what that means.
+This only checks and converts. Every key may be left out or null; `options.py` says what that means.
 """
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from dagexec.authoring import hints, kinds, notify, policies, schedules
 from dagexec.authoring.conflicts import BODIES
@@ -41,32 +41,80 @@ BODY_KEYS = frozenset({*BODIES, *key_fields(Task)})
 """The keys that differ from task to task. The others are options, which many tasks share."""
 
 
+class KeyValidator:
+    """Checks mappings of some keys. A key's check is built when first used, as that is slow."""
+
+    def __init__(self, declared: Mapping[str, KeyField]) -> None:
+        self.declared = declared
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
+
+    def validate(
+        self, given: Mapping[str, Any], path: tuple[str, ...], faults: list[Fault]
+    ) -> dict[str, Any]:
+        """Return the given keys that are valid, converted. Add a fault for each of the others."""
+        checked, errors = {}, {}
+        unknown = [name for name in given if name not in self.declared]
+        for name, value in given.items():
+            if name in self.declared:
+                try:
+                    checked[name] = self._adapter(name).validator.validate_python(value)
+                except ValidationError as error:
+                    errors[name] = error
+        if not (errors or unknown):
+            return checked
+        count = len(unknown) + sum(error.error_count() for error in errors.values())
+        if count > limits.FAULTS:
+            faults.append(Fault(f"has {count:,} faults, too many to list", path))
+            return {}
+        details: list[Mapping[str, Any]] = [
+            {**detail, "loc": (name, *detail["loc"])}
+            for name in filter(errors.__contains__, self.declared)
+            for detail in errors[name].errors(include_url=False)
+        ]
+        for name in unknown:
+            kind = "extra_forbidden" if isinstance(name, str) else "invalid_key"
+            details.append({"type": kind, "loc": (name,), "input": name, "msg": "must be text"})
+        faults.extend(_fault(detail, path, hint=len(faults) < 100) for detail in details)
+        return checked
+
+    def _adapter(self, name: str) -> TypeAdapter[Any]:
+        if name not in self._adapters:
+            self._adapters[name] = TypeAdapter(_kind(self.declared[name], Defaults=dict))
+        return self._adapters[name]
+
+
+BODY = KeyValidator({name: it for name, it in TASK_KEYS.items() if name in BODY_KEYS})
+OPTIONS = KeyValidator({name: it for name, it in TASK_KEYS.items() if name not in BODY_KEYS})
+DEFAULTS = KeyValidator(DEFAULTS_KEYS)
+SETTINGS = KeyValidator(WORKFLOW_KEYS)
+"""It leaves what is under `defaults` to `DEFAULTS`."""
+
+
+def _kind(field: KeyField, **more_kinds: Any) -> Any:
+    return ((KINDS | more_kinds)[field.key.kind] if field.key.kind else field.type) | None
+
+
 def _model(name: str, declared: Mapping[str, KeyField], **more_kinds: Any) -> type[Model]:
-    known = KINDS | more_kinds
-    fields: dict[str, Any] = {}
-    for field, (own_type, key) in declared.items():
-        kind = known[key.kind] if key.kind else own_type
-        fields[field] = kind | None, Field(None, description=key.description)
+    fields: dict[str, Any] = {
+        key: (_kind(field, **more_kinds), Field(None, description=field.key.description))
+        for key, field in declared.items()
+    }
     return create_model(name, __base__=Model, **fields)
-
-
-BodyModel = _model("BodyModel", {k: it for k, it in TASK_KEYS.items() if k in BODY_KEYS})
-OptionsModel = _model("OptionsModel", {k: it for k, it in TASK_KEYS.items() if k not in BODY_KEYS})
-DefaultsModel = _model("DefaultsModel", DEFAULTS_KEYS)
-SettingsModel = _model("SettingsModel", WORKFLOW_KEYS, Defaults=DefaultsModel)
 
 
 def json_schema() -> dict[str, Any]:
     """Return the JSON Schema of workflow files."""
+    task = _model("Task", {**OPTIONS.declared, **BODY.declared})
+    settings = _model("Settings", WORKFLOW_KEYS, Defaults=_model("DefaultsModel", DEFAULTS_KEYS))
 
-    class TaskModel(BodyModel, OptionsModel):  # type: ignore[misc, valid-type]
+    class TaskModel(task):  # type: ignore[misc, valid-type]
         """A task."""
 
         model_config = ConfigDict(
             json_schema_extra={"oneOf": [{"required": [key]} for key in BODIES]}
         )
 
-    class WorkflowModel(SettingsModel):  # type: ignore[misc, valid-type]
+    class WorkflowModel(settings):  # type: ignore[misc, valid-type]
         """A dagexec workflow."""
 
         model_config = ConfigDict(json_schema_extra={"patternProperties": {r"^(x-|\$schema)": {}}})
@@ -78,28 +126,6 @@ def json_schema() -> dict[str, Any]:
     # Pydantic refuses a reference that it did not make.
     schema["$defs"]["TaskModel"]["properties"]["workflow"]["anyOf"].append({"$ref": "#"})
     return {**dialect, **schema}
-
-
-def validate(
-    model: type[Model], given: Mapping[str, Any], path: tuple[str, ...], faults: list[Fault]
-) -> dict[str, Any]:
-    """Return the given keys that are valid, converted. Add a fault for each of the others."""
-    try:
-        checked = model.model_validate(given)
-    except ValidationError as error:
-        if error.error_count() > limits.FAULTS:
-            faults.append(Fault(f"has {error.error_count():,} faults, too many to list", path))
-            return {}
-        details = error.errors(include_url=False)
-        faults.extend(_fault(detail, path, hint=len(faults) < 100) for detail in details)
-        wrong = {detail["loc"][0] for detail in details}
-        checked = model.model_validate({key: given[key] for key in given if key not in wrong})
-    return given_fields(checked)
-
-
-def given_fields(checked: Model) -> dict[str, Any]:
-    """Return the fields that were set, null ones included."""
-    return {key: checked.__dict__[key] for key in checked.model_fields_set}
 
 
 def _fault(detail: Mapping[str, Any], path: tuple[str, ...], hint: bool) -> Fault:

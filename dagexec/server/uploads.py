@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from dagexec.authoring import placeholders
 from dagexec.authoring.conflicts import BODIES
-from dagexec.authoring.schema import BODY_KEYS, BodyModel, OptionsModel, SettingsModel, validate
+from dagexec.authoring.schema import BODY, BODY_KEYS, OPTIONS, SETTINGS
 from dagexec.errors import Fault, InvalidWorkflow, UsageError
 from dagexec.model import limits, trees
 from dagexec.model.code import RunCode
@@ -107,14 +107,14 @@ def _key_faults(options: Settings | TaskSpec, path: tuple[str, ...]) -> list[Fau
     }
     faults: list[Fault] = []
     if isinstance(options, Settings):
-        validate(SettingsModel, keys, path, faults)
+        SETTINGS.validate(keys, path, faults)
         for name, pool in options.pools.items():
             if name_fault(name) or not _is_pool(pool):
                 faults.append(Fault("is not a capacity or a rate", (*path, "pools", name)))
     else:
         keys["poll"] = options.poll and asdict(options.poll)
-        validate(BodyModel, {name: keys.pop(name) for name in BODY_KEYS & {*keys}}, path, faults)
-        validate(OptionsModel, keys, path, faults)
+        BODY.validate({name: keys.pop(name) for name in BODY_KEYS & {*keys}}, path, faults)
+        OPTIONS.validate(keys, path, faults)
     return faults
 
 
