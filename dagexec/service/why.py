@@ -269,7 +269,8 @@ class Explainer:
     def _unsettled_prerequisites(self, node: Node) -> str:
         state = self._state
         parents = islice(node.parents, _SEARCHED)
-        found = [it for it in parents if state.phases[it] not in SETTLED_CODES]
+        known = len(state.phases)  # A task's page may be ahead of these, and name newer tasks.
+        found = [it for it in parents if it >= known or state.phases[it] not in SETTLED_CODES]
         named = [state.nodes[index].task.id for index in found[:_NAMED]]
         more = (len(found) if len(node.parents) <= _SEARCHED else node.waiting) - len(named)
         if not named:
