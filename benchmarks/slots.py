@@ -8,6 +8,7 @@ Redis's CPU covers the same span and the runs' submission.
 
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,7 +27,7 @@ from dagexec.records.report import Report
 from dagexec.testing.waiting import wait_until
 
 WORKERS, SLOTS_EACH, TASK_SECONDS = 50, 40, 1.0
-ROWS = {"one-run": (1, 30), "ten-runs": (10, 12)}
+ROWS = {"one-run": (1, 30), "ten-runs": (10, 10)}
 """How many runs share the tasks, each able to use every slot; and the tasks for each slot."""
 _PATIENCE = 600
 
@@ -47,10 +48,10 @@ class SleepingSlot:
 def measure(runs: int, tasks_each: int, scale: float, mode: str) -> Iterator[Figure]:
     workers = max(1, round(WORKERS * scale))
     slots, tasks_each = workers * SLOTS_EACH, max(2, round(tasks_each * scale))
-    flow = Workflow("slots", mode=mode)
-    flow.add("sleep", run="simulated", for_each=range(slots * tasks_each // runs))
+    flow = _sleeps(slots * tasks_each // runs, mode)
     with rig(0) as it, _simulated_workers(it, workers):
         pids = {"Redis": it.redis.process.pid, "coordinator": it.fleet.start_coordinator().pid}
+        it.fleet.client.submit(_sleeps(slots, mode)).wait()  # Each slot gets its thread.
         before = {name: _cpu_seconds(pid) for name, pid in pids.items()}
         submitted = [it.fleet.client.submit(flow) for _ in range(runs)]
         for run in submitted:
@@ -76,6 +77,12 @@ def measure(runs: int, tasks_each: int, scale: float, mode: str) -> Iterator[Fig
         yield Figure(f"{name}, CPU for a task", seconds / len(ran) * 1e6, "us")
 
 
+def _sleeps(count: int, mode: str) -> Workflow:
+    flow = Workflow("slots", mode=mode)
+    flow.add("sleep", run="simulated", for_each=range(count))
+    return flow
+
+
 @contextmanager
 def _simulated_workers(it: Rig, count: int) -> Iterator[None]:
     with ExitStack() as stack:
@@ -90,6 +97,9 @@ def _simulated_workers(it: Rig, count: int) -> Iterator[None]:
 
 
 def _serve(it: Rig) -> None:
+    # A real worker has cores of its own. Here, threads that keep waking to ask for the GIL would
+    # take all of the machine, and leave Redis none.
+    sys.setswitchinterval(1)
     os.environ.update(it.fleet.env)
     runners = mock.Mock(slot=SleepingSlot, start=list, build="")
     with mock.patch.object(worker, "RunnerPool", return_value=runners):
