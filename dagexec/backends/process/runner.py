@@ -128,7 +128,7 @@ class Runner(Host):
         providers.around_making(self._keeping_changes)
 
     def _serve(self) -> None:
-        self._control.sendall(wire.frame(wire.Ready(self._pid)))
+        self._supervisor.tell(wire.Ready(self._pid))
         free_memory = FreeMemory()
         while True:
             free_memory.release_if_idle(self._control)
@@ -144,7 +144,7 @@ class Runner(Host):
                 outcome = self._run_batch(batch.assignments)
             # What made a function raise may be a module's broken connection.
             self.is_spent |= self._is_told or self._has_raised or self._leaks.has_leaked()
-            self._control.sendall(wire.frame(wire.Done(self.is_spent, self.has_awaited, outcome)))
+            self._supervisor.tell(wire.Done(self.is_spent, self.has_awaited, outcome))
             self.has_awaited = False
             self._state.restore_folder()
 
@@ -177,7 +177,7 @@ class Runner(Host):
                 self._streams.end_attempt()
             data = wire.frame(outcome)
             if len(data) > _FILLS_A_PIPE:
-                self._control.sendall(wire.frame(wire.Look()))
+                self._supervisor.tell(wire.Look())
             while (written := os.write(outcomes, data)) < len(data):
                 data = data[written:]
         return None
