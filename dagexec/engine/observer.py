@@ -160,22 +160,31 @@ class Observer:
                 self._settled[node.index] = 0
         told = self._settled
         told += bytes(max(0, len(state.phases) - len(told)))
-        for node in news.retrying:
-            failed = _last_retried(node)
-            if failed and self._retried.get(node.index, 0) < failed.attempt:
-                self._retried[node.index] = failed.attempt
-                self._tell_start(node, failed.attempt)
-                self._emit("retrying", node, failed.attempt, failed.error)
-        for node in news.started:
-            self._tell_start(node, node.attempts)
-        self._tell_questions(state, news.awaiting)
-        for node in news.progressed:
-            self._tell_progress(node)
-        for node in news.settled:
+        retrying = {node.index: node for node in news.retrying}
+        started = {node.index: node for node in news.started}
+        for node in news.settled:  # First, since what has started may have waited for these.
+            if retrying.pop(node.index, None):
+                self._tell_retry(node)
+            if started.pop(node.index, None):
+                self._tell_start(node, node.attempts)
             if node.settled and not told[node.index]:
                 told[node.index] = 1
                 error = node.error if node.phase == "failed" else None
                 self._emit(node.status, node, node.attempts, error)
+        for node in retrying.values():
+            self._tell_retry(node)
+        for node in started.values():
+            self._tell_start(node, node.attempts)
+        self._tell_questions(state, news.awaiting)
+        for node in news.progressed:
+            self._tell_progress(node)
+
+    def _tell_retry(self, node: Node) -> None:
+        failed = _last_retried(node)
+        if failed and self._retried.get(node.index, 0) < failed.attempt:
+            self._retried[node.index] = failed.attempt
+            self._tell_start(node, failed.attempt)
+            self._emit("retrying", node, failed.attempt, failed.error)
 
     def _tell_start(self, node: Node, attempt: int) -> None:
         # A task that comes back from a batch unstarted is claimed a second time.
