@@ -27,6 +27,8 @@ _MOST_VALUES = 1024
 _ROUND_TRIP_SECONDS = 0.002
 _QUICK_SECONDS = 0.1
 """After a longer attempt, going by the coordinator costs nothing that could be felt."""
+_YET_TO_END = ("waiting", "offered", "running")
+"""Further steps are made late, when those before them may have settled or been dropped."""
 
 
 class ChainPlanner:
@@ -87,7 +89,7 @@ class ChainPlanner:
         for _ in range(most):
             ready = []
             for node in group:
-                if len(node.children) > _WIDEST or node.phase in FINAL:
+                if len(node.children) > _WIDEST or node.phase not in _YET_TO_END:
                     return
                 for index in node.children:
                     left = waiting[index] = waiting.get(index, nodes[index].waiting) - 1
@@ -152,8 +154,13 @@ class Chain:
             return None
         return step if all(map(self._passed.__contains__, step.earlier)) else None
 
-    def move_on(self, outcomes: list[Outcome], further: Iterable[Step]) -> list[Assignment]:
-        """Note that the lane was given the next step, and return its assignments.
+    @property
+    def upcoming(self) -> list[Assignment]:
+        """The assignments of the next step."""
+        return self._ahead[0].assignments
+
+    def move_on(self, outcomes: list[Outcome], further: Iterable[Step]) -> None:
+        """Note that the lane was given the next step, and fill in the values that it takes.
 
         Any of the `further` steps that belong to another chain are never asked for.
         """
@@ -166,7 +173,6 @@ class Chain:
                     inputs[name] = passed[ref].value
                 elif type(ref) is list:
                     inputs[name] = [passed[it].value if type(it) is int else it for it in ref]
-        return assignments
 
     def begin(self, claimed: list[Assignment]) -> None:
         """Note that the lane was given offers instead, and keep any steps that they carry."""

@@ -3,16 +3,20 @@
 from contextlib import contextmanager
 from random import Random
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from dagexec.engine.batching import BatchSizer
+from dagexec.engine.observer import Hooks, Observer
+from dagexec.errors import StoreUnavailable
 from dagexec.model.events import Outcome, StopRequested
+from dagexec.model.policies import Retry
 from dagexec.model.specs import Task, TaskSpec
 from dagexec.records.report import Report
 from dagexec.scheduler import chains
 from dagexec.scheduler.assignments import Step
-from tests.scheduler.driver import task
+from tests.scheduler.driver import Driver, task
 from tests.scheduler.fleet_world import FleetWorld
 from tests.scheduler.workflows import Result, graph_of
 
@@ -173,3 +177,45 @@ def test_a_step_is_not_asked_for_by_a_lane_that_ran_only_some_of_its_prerequisit
         step = Step([1], earlier, [])
         chain.begin([SimpleNamespace(steps=[step])])
         assert (chain.next_after(outcomes) is step) == is_asked_for
+
+
+@pytest.mark.parametrize("env", [{}, {"LARGE": "x" * 100_000}], ids=["small spec", "large spec"])
+def test_a_lane_that_cannot_wait_for_a_replica_asks_for_the_same_step_again(begin, env):
+    world = begin([task("a"), task("b", "a", on_worker_lost="fail", env=env), task("c", "b")])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(world.link, "replication", Mock(side_effect=StoreUnavailable("down")))
+        with pytest.raises(StoreUnavailable):
+            end_task(world)
+    (client,), (first,) = world._lanes.values(), *world.held.values()
+    _, again = client.exchange(Report([Outcome(first.task, 1, 1.0, 1.0)]), "stay")
+    assert [it.id for it in again] == ["b"]
+
+
+def test_a_caller_hears_of_a_tasks_end_before_the_start_of_the_next(begin):
+    world, heard = begin([*ROW[:2], task("c", "b", retry=Retry(attempts=2))]), []
+    hooks = Hooks(on_event=lambda it: heard.append((it.task, it.kind)))
+    world._held_run.driver.observer = Observer(world.run, hooks)
+    end_task(world), end_task(world)
+    world.attempt = lambda _: (Result(False), "done")
+    end_task(world)
+    world.coordinate()
+    assert heard == [
+        ("a", "started"),
+        ("a", "succeeded"),
+        ("b", "started"),
+        ("b", "succeeded"),
+        ("c", "started"),
+        ("c", "retrying"),
+    ]
+
+
+def test_no_further_steps_follow_tasks_that_a_retry_has_dropped():
+    run = Driver(task("parent"))
+    members = [task("a"), task("b"), task("c", "a", "b"), task("d", "a", "c")]
+    run.succeed("parent", spawned=members)
+    planner, offers = run.scheduler.chains, run.commands.offers
+    assert list(planner.after_all(offers, list(map(run.scheduler.assignment, offers))))
+    run.succeed(*(f"parent/{it.id}" for it in members))
+    run.retry("parent")
+    planner.note_use("lane")
+    assert list(planner.further()[1]) == []

@@ -17,7 +17,7 @@ from dagexec.engine.batching import BatchSizer
 from dagexec.engine.slot_loop import Refill
 from dagexec.errors import StoreFull, StoreUnavailable
 from dagexec.model import limits
-from dagexec.model.events import Claimed
+from dagexec.model.events import Claimed, Outcome
 from dagexec.model.refs import new_key
 from dagexec.model.resources import with_priority
 from dagexec.records.codec import (
@@ -122,24 +122,30 @@ class LaneClient:
             (reply,) = link.send_each([self._command(report, mode, sizer, counts=False) or ()])
         if isinstance(reply, Exception):
             raise reply
-        assignments, is_chained = [], False
-        if reply[0] == b"closed" and reply[1:]:
+        assignments = []
+        if reply[0] == b"claimed":
+            assignments = self._take(reply, report.outcomes)
+        elif reply[0] == b"closed" and reply[1:]:
             self.next_message = reply[1]
-        elif reply[1:]:
-            self.clock_offset = int(reply[2]) + int(reply[3]) / 1e6 - time.time()
-            is_chained = reply[1] == b"step"
-            if is_chained:
-                further = map(_steps.decode, take_frames(bytearray(*reply[4:])))
-                assignments = self.chain.move_on(report.outcomes, chain.from_iterable(further))
-            else:
-                assignments = _assignments.decode(reply[1])
-            first = assignments[0] if assignments else None
-            if first and (first.spec.on_worker_lost == "fail" or first.fence):
-                link.send(link.replication())
-        if mode != "keep" and not is_chained:
-            self.chain.begin(assignments)
+        elif reply[0] == b"wait":
+            self.chain.begin([])
         self._turn += 1
         return reply[0].decode(), assignments
+
+    def _take(self, reply: list[Any], outcomes: list[Outcome]) -> list[Assignment]:
+        """Return what a turn has claimed. The chain moves only once nothing more can fail."""
+        _, claimed, seconds, microseconds, *further = reply
+        self.clock_offset = int(seconds) + int(microseconds) / 1e6 - time.time()
+        is_step = claimed == b"step"
+        assignments = self.chain.upcoming if is_step else _assignments.decode(claimed)
+        if assignments and _needs_replica(assignments[0]):
+            self._link.send(self._link.replication())
+        if is_step:
+            steps = map(_steps.decode, take_frames(bytearray(*further)))
+            self.chain.move_on(outcomes, chain.from_iterable(steps))
+        else:
+            self.chain.begin(assignments)
+        return assignments
 
     def decline(self, what: str, others: list[str]) -> tuple[int, bool]:
         """Note that this worker cannot run something.
@@ -221,6 +227,11 @@ class LaneClient:
                 link.call("HDEL", link.key("values", run), *own, "")
             raise
         return True
+
+
+def _needs_replica(assignment: Assignment) -> bool:
+    """Whether a task may be one that must not run twice. A spec stored by key is still unread."""
+    return bool(assignment.fence or assignment.spec_key or assignment.spec.on_worker_lost == "fail")
 
 
 def _wanted(sizer: BatchSizer | Refill) -> tuple[int, int, bytes]:
