@@ -48,7 +48,7 @@ class SubWorkflowPlan:
     graph: Graph
     last_tasks: list[int]
     calls: str | None = None
-    """See `sources.call_of`."""
+    """See `inputs.call_of`."""
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.behaviour.stage import only_in, statuses
+from tests.behaviour.stage import on, only_in, statuses, values
 from tests.behaviour.tasks.chained import add_up, append, first, padded
 
 
@@ -55,3 +55,32 @@ def test_layers_of_quick_tasks_have_the_values_of_those_before_them(stage):
 
     assert {task: result[task].value for task in expected} == expected
     assert {task.attempts for task in result.values()} == {1}
+
+
+@only_in("eager")
+@on("fleet")
+def test_a_step_takes_a_value_of_any_size_in_any_way(stage):
+    text = """
+        defaults: {cache: true}
+        tasks:
+          a: {call: tests.behaviour.tasks.chained:grown, args: {by: 1}}
+          never: {call: tests.behaviour.tasks.chained:grown, only_if: "false"}
+    """.rstrip()
+    last, sizes = "a", {"a": 1}
+    for lap, by in enumerate([1, 300, 5000, 70_000]):
+        call = "call: tests.behaviour.tasks.chained"
+        text += f"""
+          b{lap}: {{{call}:grown, inputs: {{text: never | {last}}}, args: {{by: {by}}}}}
+          c{lap}: {{{call}:grown, args: {{text: "{{tasks.b{lap}.value}}"}}}}
+          d{lap}: {{{call}:joined, inputs: {{texts: [b{lap}, c{lap}, a]}}}}
+          e{lap}: {{{call}:variable, args: {{name: N}}, env: {{N: "{{tasks.d{lap}.value}}"}}}}
+          f{lap}: {{{call}:grown, inputs: {{text: c{lap}}}, needs: e{lap}}}"""
+        sizes[f"f{lap}"], last = sizes[last] + by, f"f{lap}"
+    for is_cached in (False, True):
+        result = stage.run(stage.load(text))
+        found = values(result)
+        assert {task: len(found[task]) for task in sizes} == sizes
+        assert [found[f"e{it}"] for it in range(4)] == [
+            str(2 * sizes[f"f{it}"] + 1) for it in range(4)
+        ]
+        assert result["d3"].cached == result[last].cached == is_cached

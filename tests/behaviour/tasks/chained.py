@@ -1,5 +1,7 @@
 """Quick steps, each of which checks what it can see of the one before."""
 
+import os
+
 from dagexec import Context, Skip
 
 
@@ -24,3 +26,15 @@ def add_up(ctx: Context, parts: list[str], one: str, above: str = "") -> str:
     if above:
         assert ctx.result(above) == one
     return padded((sum(map(int, parts)) + 2 * int(one)) % 1009)
+
+
+def grown(text: str = "", by: int = 0) -> str:
+    return text + "x" * by
+
+
+def joined(texts: list[str]) -> int:
+    return sum(map(len, texts))
+
+
+def variable(name: str) -> str:
+    return os.environ[name]
