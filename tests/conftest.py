@@ -38,8 +38,9 @@ if sys.version_info < (3, 12, 2):
     ast.parse = parse_alone
 
 # So that a parallel run ends on short groups. Those that are not named come last.
-LONGEST_FIRST = ["containers", "behaviour", "faults", "benchmarks", "cli", "isolation", "server"]
-LONGEST_FIRST += ["locks", "process", "scheduler", "store", "ops", "worker", "cache"]
+LONGEST_FIRST = ["containers", "behaviour", "faults", "benchmarks", "server", "isolation", "cli"]
+LONGEST_FIRST += ["locks", "process", "control", "store", "scheduler", "ops", "installation"]
+LONGEST_FIRST += ["worker", "docs", "cache"]
 
 
 def group_of(item):

@@ -7,6 +7,7 @@ import stat
 import sys
 import time
 import warnings
+import weakref
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
@@ -137,3 +138,14 @@ def _log_files() -> set[int]:
         for handler in getattr(logger, "handlers", ())
         if isinstance(handler, logging.FileHandler) and handler.stream and not handler.stream.closed
     }
+
+
+def become_independent() -> None:
+    """Undo what a fork would have in common with its siblings, to their harm."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        with suppress(AttributeError):  # It may be half imported.
+            if numpy_random.get_bit_generator().seed_seq is not None:  # Or the user has seeded it.
+                numpy_random.seed(list(os.urandom(16)))
+    # Or the first runner to exit would remove a module's temporary folder, say.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False

@@ -10,10 +10,9 @@ import sys
 import threading
 import time
 import traceback
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial, wraps
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -21,6 +20,7 @@ import msgspec
 
 from dagexec.backends.machine import raise_open_file_limit
 from dagexec.backends.process import processes, wire
+from dagexec.backends.process.fork_safety import become_independent
 from dagexec.backends.process.fork_server import NOTHING_LEFT
 from dagexec.backends.process.free_memory import FreeMemory
 from dagexec.backends.process.import_hook import wrap_imports
@@ -30,6 +30,7 @@ from dagexec.backends.process.leftovers import Leftovers
 from dagexec.backends.process.process_state import ProcessState
 from dagexec.backends.process.queries import SupervisorQueries
 from dagexec.backends.process.streams import StreamWriter
+from dagexec.backends.process.variables import report_variables
 from dagexec.errors import Fault, InvalidWorkflow
 from dagexec.model.events import Outcome, Progress
 from dagexec.model.refs import Ref
@@ -82,8 +83,8 @@ class Runner(Host):
         self._extension, self._most_shared = 0.0, 1
         self._progress_filter = ProgressFilter()
         os.environ.update(setup.env)
-        _become_independent()
-        self._report_variables(environment)
+        become_independent()
+        report_variables(environment, self._supervisor.tell)
 
     def run(self) -> NoReturn:
         """Run batches until the owner has no more, then close providers and exit."""
@@ -96,25 +97,6 @@ class Runner(Host):
             traceback.print_exc()
             os._exit(1)
         os._exit(NOTHING_LEFT)
-
-    def _report_variables(self, inherited: dict[bytes, bytes]) -> None:
-        """Tell the supervisor of each variable that is set here, as from a `.env` file."""
-        known, putenv = dict(inherited), os.putenv
-
-        def report(name: bytes, value: bytes) -> None:
-            if known.get(name) != value and os.getpid() == self._pid:
-                known[name] = value
-                with suppress(ConnectionError):
-                    self._supervisor.tell(wire.Variable(name, value))
-
-        @wraps(putenv)
-        def put_and_report(name: Any, value: Any, /) -> None:
-            putenv(name, value)
-            report(os.fsencode(name), os.fsencode(value))
-
-        os.putenv = put_and_report
-        for name, value in os.environb.items() - inherited.items():
-            report(name, value)
 
     def _prepare(self) -> None:
         os.environ.update(self._setup.env)  # An import may have overwritten some of it.
@@ -362,17 +344,6 @@ class Runner(Host):
         interrupt, self.interrupt = self.interrupt, None
         if interrupt:
             interrupt()
-
-
-def _become_independent() -> None:
-    """Undo what a fork would have in common with its siblings, to their harm."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        with suppress(AttributeError):  # It may be half imported.
-            if numpy_random.get_bit_generator().seed_seq is not None:  # Or the user has seeded it.
-                numpy_random.seed(list(os.urandom(16)))
-    # Or the first runner to exit would remove a module's temporary folder, say.
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False
 
 
 def _forget_runner() -> None:

@@ -1,4 +1,4 @@
-"""`RemoteService`: each operation is one request, which `server/operations.py` carries out."""
+"""`RemoteService`: each operation is one request, which `server/operations` carries out."""
 
 from collections.abc import Iterator
 from functools import cached_property
