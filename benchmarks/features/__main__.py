@@ -20,7 +20,7 @@ from dagexec.testing.waiting import wait_until
 
 _LINEAR, _FAR_SLOWER = 15, 3
 _UNNOTICED_SECONDS = 0.3
-"""Interfaces are compared as if none took less."""
+"""Times are compared as if no larger trial took less, since below that they are mostly noise."""
 
 
 def measure(it: Rig, users: dict, fixed: dict, feature: str, scale: float) -> Iterator[Figure]:
@@ -28,7 +28,7 @@ def measure(it: Rig, users: dict, fixed: dict, feature: str, scale: float) -> It
     small, growth, beyond = scaled(size, scale), [], []
     for name, user in users.items():
         seconds = [timed(set_up(_trial(it, user, each))) for each in (small, 10 * small)]
-        growth.append(seconds[1] / seconds[0])
+        growth.append(seconds[1] / max(seconds[0], _UNNOTICED_SECONDS / 10))
         beyond.append(max(seconds[1] - fixed[name], _UNNOTICED_SECONDS))
         for each, taken in zip((small, 10 * small), seconds, strict=True):
             yield Figure(f"{name}, {each:,} {unit}", taken, "s")
