@@ -104,7 +104,8 @@ def unfinished() -> Workflow:
 
 def asking() -> Workflow:
     """It is stored in the middle of a sub-workflow, whose approval waits."""
-    body = Workflow("body").then("prepare", shout).then("ask", approval="Release {item}?")
+    ask = {"approval": "Release {item}?", "params": {"percent": {"type": "int", "default": 10}}}
+    body = Workflow("body").then("prepare", shout).then("ask", **ask)
     flow = Workflow("asking", mode="eager")
     flow.add("roll", workflow=body.then("release", shout), for_each=["ash"])
     return flow
@@ -149,6 +150,10 @@ def _with_every_feature(flow: Workflow) -> Workflow:
     flow.add("flaky", flaky, retry=Retry.exponential(3, 0.001))
     flow.add("parent", parent)
     flow.add("roll", workflow=Workflow("body").then("shout", shout), for_each="names", serial=2)
+    body = Workflow("body").then("flaky", flaky)
+    limits = {"timeout": "1h", "retry": Retry.fixed(2, 0.001), "delay": 0.01}
+    flow.add("limited", workflow=body, allow_failure=True, **limits)
+    flow.add("filled", run="true", env={"TEXT": "{tasks.measure.value}"})
     flow.add("poll", is_ready, poll=0.01)
     flow.add("declines", declines)
     flow.add("left_out", names, only_if="params.unit == 'words'")
