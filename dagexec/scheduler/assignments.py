@@ -83,6 +83,8 @@ class Step(Struct, array_like=True, gc=False):
     """Where an input is to have the value of one of those tasks, it has the task's index."""
     is_urgent: bool = False
     """The coordinator must hear of its claim at once."""
+    deadline: float = 0.0
+    """The first of its assignments' deadlines, after which it cannot be claimed; or 0."""
 
 
 _Arguments: TypeAlias = tuple[

@@ -129,9 +129,12 @@ class ChainPlanner:
         earlier.difference_update(after)
         unsettled = [index for index in earlier if state.nodes[index].phase not in FINAL]
         assignments = list(map(self._assignment_for, ready, repeat(True)))
-        if _may_be_batched(assignments) and _may_be_filled_in(ready, assignments):
-            return Step(after, unsettled, assignments)
-        return None
+        if not (_may_be_batched(assignments) and _may_be_filled_in(ready, assignments)):
+            return None
+        step = Step(after, unsettled, assignments)
+        if state.has_deadlines:
+            step.deadline = min((it.deadline for it in assignments if it.deadline), default=0.0)
+        return step
 
 
 class Chain:

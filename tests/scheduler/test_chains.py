@@ -12,7 +12,7 @@ from dagexec.engine.observer import Hooks, Observer
 from dagexec.errors import StoreUnavailable
 from dagexec.model.events import Outcome, StopRequested
 from dagexec.model.policies import Retry
-from dagexec.model.specs import Task, TaskSpec
+from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from dagexec.records.report import Report
 from dagexec.scheduler import chains
 from dagexec.scheduler.assignments import Step
@@ -86,6 +86,13 @@ def test_a_cancel_ends_a_chain(begin, has_been_acted_on):
     world.stop()
     while has_been_acted_on and world.coordinate():
         continue
+    assert end_task(world) == []
+
+
+def test_a_sub_workflows_timeout_ends_a_chain(begin):
+    world = begin([Task("sub", TaskSpec(workflow=SubWorkflow(Settings(), ROW), timeout=2.0))])
+    assert end_task(world) == ["sub/b"]
+    world.tick()
     assert end_task(world) == []
 
 

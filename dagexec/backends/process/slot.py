@@ -110,6 +110,8 @@ class ProcessSlot:
         for position, assignment in enumerate(assignments):
             if assignment.is_retry and not may_be_retry and assignment.spec.run is None:
                 return position
+            if position and assignment.deadline and task_source.reason_to_stop(assignment):
+                return position  # The supervisor asks that only of the first before it starts.
             if assignment.spec is not spec and assignment.spec != spec:
                 try:
                     fill_environment(assignment, run_context.settings, task_source.queries.values)

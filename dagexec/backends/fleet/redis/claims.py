@@ -196,13 +196,15 @@ class LaneClient:
             needs_room=bool(size or report.logs) and not self.is_stopping,
         )
 
-    def _asking_for(self, step: Step | None, sizer: BatchSizer | Refill) -> tuple[bytes, int]:
+    def _asking_for(
+        self, step: Step | None, sizer: BatchSizer | Refill
+    ) -> tuple[bytes, float, int]:
         """Return the arguments that claim a chain's next step, if it suits this lane."""
         if not (step and isinstance(sizer, BatchSizer) and sizer.would_take(step.assignments)):
-            return b"", 0
+            return b"", 0, 0
         tasks, worker = [it.task for it in step.assignments], self._worker
         claim = Claimed(self.lane, worker.name, tasks, worker.label, self.code.fingerprint)
-        return pack(claim), int(step.is_urgent)
+        return pack(claim), step.deadline or 0, int(step.is_urgent)
 
     def _upload(self, values: dict[str, bytes], counts: bool) -> bool:
         """Store values a part at a time. Returns False if they pass the run's limit."""

@@ -1,16 +1,22 @@
 -- One turn of a lane: records its report, then claims its next assignments, renewing its lease.
 -- Sending a turn twice gives the same assignments and records nothing again.
 --
--- Arguments: run, queue, lane, turn (from 1), worker, label; the run's generation as the worker
---   knows it or '', its code's fingerprint, its build or '' if any will do, its id; the lease in seconds, and that of a
---   lane that holds locks; the mode; the most assignments to take, the fewest worth leaving to
---   others, the kinds that may be batched (four bytes each); a `reported` event or '', 1 to close
---   the gate, 1 if a cancel stopped any of the attempts; the `claimed` event of a chain's next step,
---   which it gets if nothing is offered, or ''; 1 if the owner must hear of
---   that at once; 1 to take the next lane's message as it closes; bytes to
---   count against the run, and its limit; a list of keys and values; the limit on the run's logs, the chunk that marks reaching
---   it, a count of chunks and the task and bytes of each; how many of the following outrank the
---   lane; the queues and sub-queues whose messages it gives way to, those first.
+-- Arguments:
+--   the lane     run, queue, lane, turn (from 1), worker, label
+--   its code     the run's generation as the worker knows it or '', the code's fingerprint, its
+--                build or '' if any will do, the worker's id
+--   its lease    in seconds, and that of a lane that holds locks
+--   the claim    the mode; the most assignments to take, the fewest worth leaving to others, the
+--                kinds that may be batched (four bytes each)
+--   the report   a `reported` event or '', 1 to close the gate, 1 if a cancel stopped any attempt
+--   a step       the `claimed` event of its chain's next step, which it gets if nothing is offered,
+--                or ''; the step's deadline or 0; 1 if the owner must hear of it at once
+--   closing      1 to take the next lane's message
+--   values       bytes to count against the run, and its limit; a list of keys and values
+--   logs         the limit on the run's, the chunk that marks reaching it, a count of chunks, and
+--                the task and bytes of each
+--   rivals       how many of them outrank the lane; the queues and sub-queues whose messages it
+--                gives way to, those first
 -- Modes: 'keep' its assignments and only report; 'stay' for more; 'yield' to other runs if any
 --   wait, else stay; 'last' to take assignments if there are any, else close; 'close'. While attempts
 --   share its slot: 'refill', or 'refill_or_yield' to take none if other runs wait. The three
@@ -42,7 +48,7 @@ local lease, locked_lease = tonumber(next_argument()), tonumber(next_argument())
 local mode, most, least = next_argument(), tonumber(next_argument()), tonumber(next_argument())
 local batchable, event, closes_gate = next_argument(), next_argument(), next_argument() == '1'
 local heeded_cancel, claim_of_step = next_argument() == '1', next_argument()
-local is_urgent, goes_on = next_argument() == '1', next_argument() == '1'
+local step_deadline, is_urgent, goes_on = next_argument(), next_argument() == '1', next_argument() == '1'
 local bytes, limit = tonumber(next_argument()), next_argument()
 
 local function record_logs()
@@ -233,7 +239,8 @@ local refusal = generation ~= '' and generation ~= about.generation and 'outdate
 local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield', true)
   or redis.call('HEXISTS', key.paused_queues(), plain_queue(queue)) == 1
 local may_claim = not (leaves or closes_gate) and about.is_open and about.busy - was_busy < about.cap
-local is_chained = may_claim and claim_of_step ~= '' and about.linger and about.owner ~= '' and not has_offers()
+local is_chained = may_claim and claim_of_step ~= '' and about.linger and about.owner ~= ''
+  and (step_deadline == '0' or NOW < tonumber(step_deadline)) and not has_offers()
 if is_chained then
   append(run, CHAINED .. event .. claim_of_step)
   state.assignments = 'step' -- The lane has them.
