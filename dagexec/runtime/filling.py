@@ -3,16 +3,33 @@
 This is done where the attempt runs, so that a fan-out's items still share one spec on their way.
 """
 
+from functools import partial
+
 from msgspec.structs import replace
 
-from dagexec.errors import DagexecError
-from dagexec.model.refs import Fetch, Ref
+from dagexec.errors import DagexecError, StorageUnavailable
+from dagexec.model import limits
+from dagexec.model.refs import Fetch, Ref, is_in_storage, size_of
 from dagexec.model.specs import Settings
 from dagexec.model.templates import Filler, implied_input
 from dagexec.runtime import values
+from dagexec.runtime.host import RunContext
 from dagexec.runtime.problems import Problem, blaming
 from dagexec.runtime.scope import item_of, params_to_fill
 from dagexec.scheduler.assignments import Assignment
+from dagexec.storage.objects import RunObjects, open_storage
+
+
+def fill_outside_runner(assignment: Assignment, run_context: RunContext, fetch: Fetch) -> None:
+    """Do `fill_environment` in a process that serves other tasks, given a `fetch` of the store."""
+
+    def read(keys: list[str]) -> list[bytes]:
+        if sum(map(size_of, filter(is_in_storage, keys))) > limits.VALUE_BYTES:
+            most = limits.VALUE_BYTES >> 20
+            raise ValueError(f"it reads a value of over {most} MiB; take that with 'inputs'")
+        return RunObjects(fetch, run_context.run, partial(open_storage, run_context.storage))(keys)
+
+    fill_environment(assignment, run_context.settings, read)
 
 
 def fill_environment(assignment: Assignment, settings: Settings, fetch: Fetch) -> None:
@@ -22,14 +39,14 @@ def fill_environment(assignment: Assignment, settings: Settings, fetch: Fetch) -
         return
     try:
         filler = _filler(assignment, settings, fetch)
-    except (ValueError, DagexecError) as error:  # Outside a runner, storage is out of reach.
-        raise Problem("value", f"its item cannot be filled into env or cwd: {error}") from None
+    except (ValueError, DagexecError) as error:
+        raise _problem("its item cannot be filled into env or cwd", error) from None
 
     def filled(place: str, template: str) -> str:
         try:
             text = filler.text(template)
-        except (ValueError, DagexecError) as error:  # A sub-workflow's param may be in storage too.
-            raise Problem("value", f"{place}: {error}") from None
+        except (ValueError, DagexecError) as error:
+            raise _problem(place, error) from None
         if "\0" in text:
             raise Problem("value", f"{place}: what is filled in holds a NUL character")
         return text
@@ -53,6 +70,11 @@ def filled_args(assignment: Assignment, settings: Settings, fetch: Fetch) -> dic
             assert isinstance(template, bytes)
             args[name] = filler.json(template)
     return args
+
+
+def _problem(place: str, error: Exception) -> Problem:
+    may_pass = isinstance(error, StorageUnavailable)
+    return Problem("value", f"{place}: {error}", "done" if may_pass else "final")
 
 
 def _filler(assignment: Assignment, settings: Settings, fetch: Fetch) -> Filler:

@@ -180,6 +180,16 @@ def test_commands_give_outputs_and_take_fields_as_variables(run, tmp_path):
     assert (found["show"], len(found["long"])) == ("[1]|a b|whole\nid\n|null|unset|", 140_000)
 
 
+@only("local", "fleet")
+def test_a_part_of_a_value_in_storage_is_filled_into_env(run):
+    flow = Workflow("filled")
+    plan = """printf '{"day": "monday", "rows": "%070000d"}' 0 >"$DAGEXEC_OUTPUT\""""
+    flow.add("plan", run=plan)
+    flow.add("show", run="echo $DAY", env={"DAY": "{tasks.plan.value.day}"}, value="stdout")
+
+    assert values(run(flow))["show"] == "monday"
+
+
 @only("threads", "local")
 def test_a_condition_does_not_take_a_description_for_the_value(run):
     flow = Workflow("conditions")

@@ -17,7 +17,7 @@ from dagexec.engine.slot_loop import TaskSource
 from dagexec.model.events import Outcome, TaskError
 from dagexec.records.cache import CacheStore
 from dagexec.records.report import Report
-from dagexec.runtime.filling import fill_environment
+from dagexec.runtime.filling import fill_outside_runner
 from dagexec.runtime.host import RunContext
 from dagexec.runtime.problems import Problem
 from dagexec.scheduler.assignments import Assignment
@@ -88,7 +88,7 @@ class SharedRunnerSupervisor(SharedSupervisor):
         if assignment.spec.fills:
             with suppress(Problem):
                 queries = self._task_source.queries
-                fill_environment(assignment, self._run_context.settings, queries.values)
+                fill_outside_runner(assignment, self._run_context, queries.values)
         return assignment.spec == self._first.spec
 
     def _start(self, assignments: list[Assignment]) -> None:

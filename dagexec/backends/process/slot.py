@@ -20,7 +20,7 @@ from dagexec.model.events import Outcome
 from dagexec.model.specs import TaskSpec
 from dagexec.records.cache import ScopedCache
 from dagexec.records.report import Report
-from dagexec.runtime.filling import fill_environment
+from dagexec.runtime.filling import fill_outside_runner
 from dagexec.runtime.host import RunContext
 from dagexec.runtime.masking import Masker
 from dagexec.runtime.problems import Problem, describe
@@ -59,7 +59,7 @@ class ProcessSlot:
         if shipped is not self._shipped:
             self._shipped, self._last_key = shipped, None
         try:
-            fill_environment(assignments[0], run_context.settings, task_source.queries.values)
+            fill_outside_runner(assignments[0], run_context, task_source.queries.values)
             key = self._key(run_context, assignments[0].spec)
         except Problem as problem:
             return Report.refusing(assignments, describe(problem), problem.ending)
@@ -114,7 +114,7 @@ class ProcessSlot:
                 return position  # The supervisor asks that only of the first before it starts.
             if assignment.spec is not spec and assignment.spec != spec:
                 try:
-                    fill_environment(assignment, run_context.settings, task_source.queries.values)
+                    fill_outside_runner(assignment, run_context, task_source.queries.values)
                     spec = assignment.spec
                     if self._key(run_context, spec) != key:
                         return position
