@@ -48,6 +48,7 @@ def test_it_says_what_it_reads():
         ("item.printed == item.count", {"printed": "12", "count": 12}),
         ("item.printed != item.text && item.text == '012'", {"printed": "12", "text": "012"}),
         ("item in ['1', 2] && item != 3", "1"),
+        ("item != '' && item == 0 && item < 1", "0"),
         ("item != 'none'", 1),
         ("item != null && tasks.big.value != null && null == tasks['sign-off'].value", object()),
         ("item == 3 && item / 2 == 1.5", 3.0),

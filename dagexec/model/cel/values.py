@@ -81,7 +81,8 @@ def to_compare(value: Any, others: list[Any]) -> Any:
     kinds = {_KINDS.get(type(it)) for it in others}
     if type(value) is str:
         spelled = _spelled(value)
-        return spelled if kinds == {_KINDS[type(spelled)]} else value
+        # A comparison with other text, as in `x != "" && x > 0`, comes out the same either way.
+        return spelled if _KINDS[type(spelled)] in kinds and value not in others else value
     if (own := _KINDS.get(type(value))) and kinds == {"text"}:
         for other in others:
             if _KINDS[type(_spelled(other))] == own:
