@@ -77,6 +77,11 @@ def send(item):
 
 
 @shared_task(bind=True)
+def returns_its_retry(self):
+    return self.request.retries or self.retry(throw=False, countdown=0)
+
+
+@shared_task(bind=True)
 def next_page(self, page=1):
     raise self.retry(kwargs={"page": page + 1}, countdown=0)
 
@@ -124,6 +129,7 @@ def result(request, team_fleet, tmp_path_factory):
     flow.add("charge", charge, for_each=[2, 3], item_as="succeeds_at")
     flow.add("send", send, for_each=["listed", "other", "ignored"])
     flow.add("next-page", next_page)
+    flow.add("unthrown", returns_its_retry)
     flow.add("is-receipt", is_receipt, inputs={"value": flow.add("receipt", receipt)})
     if request.param == "threads":
         return flow.run()
@@ -163,6 +169,7 @@ def test_a_task_keeps_its_own_retries_unless_the_workflow_gives_it_some(result):
     assert (str(unlucky.error), unlucky.attempts) == ("ConnectionError: refused", 3)
     sent = [(result[f"send[{it}]"].status, result[f"send[{it}]"].attempts) for it in range(3)]
     assert sent == [("failed", 2), ("failed", 1), ("skipped", 1)]
+    assert (result["unthrown"].value, result["unthrown"].attempts) == (1, 2)
     assert "cannot change a task's arguments" in result["next-page"].error.message
 
 

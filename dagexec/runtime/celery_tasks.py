@@ -44,7 +44,10 @@ def call_in_request(
     eager = {"called_directly": False, "is_eager": True} if has_own_retries else {}
     task.push_request(id=request_id, retries=retries, args=(), kwargs=arguments, **eager)
     try:
-        return task(**arguments)
+        value = task(**arguments)
+        if isinstance(value, Retry):  # As `self.retry(throw=False)` returns it.
+            raise value
+        return value
     except Ignore:
         raise Skip("it raised Ignore") from None
     except Retry as retry:
