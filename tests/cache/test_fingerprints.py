@@ -62,7 +62,8 @@ def test_a_variable_of_a_session_counts_if_it_is_named(tmp_path, monkeypatch, te
     before, after = after_setting("SSH_REGION", "north"), after_setting("SSH_REGION", "south")
     assert before[1] != after[1]
     assert before[0] != after[0]
-    assert after_setting("SSH_TTY", "/dev/pts/77") == after
+    for name in ("SSH_TTY", "WSL_INTEROP", "JPY_PARENT_PID", "ECS_CONTAINER_METADATA_URI_V4"):
+        assert after_setting(name, "77") == after
 
 
 @pytest.mark.parametrize("main", CALLERS.values(), ids=CALLERS)

@@ -207,6 +207,18 @@ def test_a_command_that_lists_its_params_gets_and_depends_on_no_other(place):
         flow("echo $DAGEXEC_PARAM_COMMIT", ["targt"]).check({"commit": "1", "target": "x"})
 
 
+@on("local")
+def test_a_command_depends_on_a_param_that_names_its_output(place, tmp_path):
+    flow = place.flow(params={"commit": None})
+    keys = {"outputs": {"app": "app-{params.commit}"}, "cache": {"files": [], "params": []}}
+    flow.add("a", run="touch app-x app-y", cwd=tmp_path, **keys)
+
+    results = [place.run(flow, {"commit": it})["a"] for it in "xyy"]
+
+    assert [it.value["app"].name for it in results] == ["app-x", "app-y", "app-y"]
+    assert results[-1].cached
+
+
 @pytest.mark.parametrize("storage", ["storage", ""])
 def test_a_hit_puts_back_what_differs_and_nothing_outside_its_folder(fleet, tmp_path, storage):
     (work := tmp_path / "work").mkdir()

@@ -15,6 +15,7 @@ from dagexec.model.names import fill
 from dagexec.model.params import as_object
 from dagexec.model.refs import with_lists
 from dagexec.model.specs import Function, TaskSpec
+from dagexec.model.templates import keys_in, param_of
 from dagexec.records.cache import LookUp
 from dagexec.records.codec import pack
 from dagexec.runtime import providers
@@ -145,7 +146,9 @@ class KeyMaker:
                 params &= signature.parameters.keys() - given
         else:
             code = self._of_commands_variables(spec)
-            params -= spec.cache.withheld(params) if spec.cache else set()
+            paths = " ".join(spec.outputs.values())  # A file's name is part of the value.
+            in_outputs = {param_of(key, settings.params) for key in keys_in(paths)}
+            params -= spec.cache.withheld(params) - in_outputs if spec.cache else set()
         parts = [
             (_VERSION, sys.platform, os.uname().machine, settings.name, code),
             {name: it for name, it in asdict(spec).items() if name not in _NO_BEARING},

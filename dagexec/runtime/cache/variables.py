@@ -12,8 +12,11 @@ _OF_A_SESSION = (
     *("SSH_*", "TMUX*", "STY", "WINDOW", "WINDOWID", "DISPLAY", "XAUTHORITY", "DBUS_*"),
     *("XDG_SESSION_*", "XDG_RUNTIME_DIR", "XPC_*", "SECURITYSESSIONID"),
     *("ITERM_*", "VSCODE_*", "WT_*", "KITTY_*", "KONSOLE_*", "GNOME_TERMINAL_*"),
+    *("WEZTERM_*", "ALACRITTY_*", "TERMINATOR_*", "ZELLIJ*", "WSL_INTEROP", "JPY_*"),
+    *("STARSHIP_SESSION_KEY", "ATUIN_*", "LaunchInstanceID", "SUDO_COMMAND"),
     *("INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "NOTIFY_SOCKET"),
-    *("KUBERNETES_*", "POD_*"),
+    *("MEMORY_PRESSURE_*", "SUPERVISOR_PROCESS_NAME"),
+    *("KUBERNETES_*", "POD_*", "ECS_CONTAINER_METADATA_*", "ECS_AGENT_URI", "DYNO"),
 )
 """These tell one terminal, service or container from the next, and count only when named."""
 _OF_A_SLOT = frozenset({DEVICES_VARIABLE, *THREAD_VARIABLES})
