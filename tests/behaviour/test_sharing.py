@@ -128,6 +128,16 @@ def test_each_attempt_has_its_own_log_with_secrets_masked(stage):
 
 @in_one_mode
 @on("local")
+def test_a_childs_output_does_not_split_a_secret_in_an_attempts_line(stage):
+    flow = fan_out(stage, sharing.interrupt_a_line, 2, args={"count": 2})
+
+    logs = stage.client.get(stage.run(flow).raise_for_status().id).logs()
+
+    assert (logs.count("***"), logs.count("from a child"), SECRET[7:] in logs) == (2, 1, False)
+
+
+@in_one_mode
+@on("local")
 @pytest.mark.parametrize("how", ["crashes", "blocks"])
 def test_nobody_is_blamed_until_it_has_run_alone(stage, how):
     keys = {"timeout": 1.5, "grace": 0.1} if how == "blocks" else {}

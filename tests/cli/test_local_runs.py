@@ -206,8 +206,7 @@ def test_run_warns_of_what_looks_like_a_mistake(user):
     tasks = {
         "make": {"run": "echo {params.env}"},
         "alert": {"run": "true", "when": "failure"},
-        "more": {"run": "true"},
-        "tidy": {"run": "true", "needs": "make", "inputs": {"x": "more"}, "when": "always"},
+        "tidy": {"run": "true", "when": "always"},
     }
     user.write("flow.json", json.dumps({"params": {"env": "prod"}, "tasks": tasks}))
     warned = user.run("run flow.json --only make --only alert").stderr

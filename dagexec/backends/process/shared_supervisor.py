@@ -47,6 +47,8 @@ class SharedRunnerSupervisor(SharedSupervisor):
         self._starts_left = 0  # Until the function is imported, or they would start in a burst.
         self._captures: dict[int, Capture] = {}
         self._unowned_lines: dict[str, bytes] = {}
+        self._in_mid_line: set[tuple[int, str]] = set()
+        """The tasks and streams whose latest output did not end a line."""
         self._warned_of_unowned: Assignment | None = None
         self._heard: set[int] = set()
         """The attempts that the runner says it has told to stop."""
@@ -133,9 +135,9 @@ class SharedRunnerSupervisor(SharedSupervisor):
             self._add_unowned(stream, data)
         for message in runner.messages():
             self._take(message)
-        if self._is_dead or len(outcomes) == len(self._running):
-            for unfinished in list(self._unowned_lines):
-                self._add_unowned(unfinished, b"", is_last=True)
+        is_last = self._is_dead or len(outcomes) == len(self._running)
+        for held in list(self._unowned_lines):
+            self._add_unowned(held, b"", is_last=is_last)
         for outcome in outcomes:
             self._end(outcome)
         if self._is_dead:
@@ -146,6 +148,9 @@ class SharedRunnerSupervisor(SharedSupervisor):
         if isinstance(message, wire.Output):
             if self._is_running(message.task, message.attempt):
                 self._capture(message.task).add(message.stream, message.data)
+                lines = self._in_mid_line
+                note = lines.discard if message.data.endswith(b"\n") else lines.add
+                note((message.task, message.stream))
             else:
                 self._add_unowned(message.stream, message.data)
         elif isinstance(message, wire.Progressed):
@@ -181,13 +186,22 @@ class SharedRunnerSupervisor(SharedSupervisor):
     def _add_unowned(self, stream: str, data: bytes, *, is_last: bool = False) -> None:
         """Give the oldest attempt what a child process or native code wrote.
 
-        It goes in whole lines, since a secret that two logs shared would be masked in neither.
+        It goes in whole lines, and between that attempt's own, since a secret in two pieces would
+        not be masked.
         """
-        data = self._unowned_lines.pop(stream, b"") + data
-        cut = len(data) if is_last or len(data) > _LONGEST_LINE else data.rfind(b"\n") + 1
+        data, unfinished = self._unowned_lines.pop(stream, b"") + data, self._in_mid_line
+        between_lines = (
+            it
+            for task, it in self._running.items()
+            if (task, "stdout") not in unfinished and (task, "stderr") not in unfinished
+        )
+        oldest = next(between_lines, None)
+        cut = data.rfind(b"\n") + 1 if oldest else 0
+        if is_last or len(data) - cut > _LONGEST_LINE:
+            cut, oldest = len(data), oldest or next(iter(self._running.values()), None)
         if data[cut:]:
             self._unowned_lines[stream] = data[cut:]
-        if cut and (oldest := next(iter(self._running.values()), None)):
+        if cut and oldest:
             if len(self._running) > 1 and oldest is not self._warned_of_unowned:
                 self._warned_of_unowned = oldest
                 self._capture(oldest.task).add("stderr", _UNOWNED)
@@ -201,6 +215,8 @@ class SharedRunnerSupervisor(SharedSupervisor):
         if self._captures or outcome.error is not None:
             self._close_log(outcome, assignment)
         self._heard.discard(outcome.task)
+        if self._in_mid_line:
+            self._in_mid_line -= {(outcome.task, "stdout"), (outcome.task, "stderr")}
         super()._record(outcome, assignment)
 
     def _close_log(self, outcome: Outcome, assignment: Assignment) -> None:

@@ -106,6 +106,19 @@ async def talk(item: int, folder: str, count: int):
         subprocess.run(["printenv", "API_KEY"], check=True)
 
 
+async def interrupt_a_line(item: int, folder: str, count: int):
+    """A child process prints while every attempt is in the middle of a secret."""
+    print(os.environ["API_KEY"][:7], end="")
+    await meet(item, folder, count)
+    trace = Trace(folder)
+    if item == 1:
+        subprocess.run(["echo", "from a child"], check=True)
+        await asyncio.sleep(0.1)  # So that it is likely to be read first.
+        trace.mark("printed")
+    await until(lambda: trace.has("printed"))
+    print(os.environ["API_KEY"][7:])
+
+
 async def misbehave(item: int, folder: str, how: str, ctx: Context):
     """Item 0 misbehaves, once all the others have started. They would outlast it the first time."""
     trace = Trace(folder)
