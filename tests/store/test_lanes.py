@@ -229,3 +229,18 @@ def test_the_chord_callback_counts_only_when_every_offer_has_an_outcome(writer, 
 def test_a_chord_member_that_ends_twice_counts_once(writer, store):
     ends = [store.link.run("join", RUN, "chord", member, 3) for member in (0, 0, 2, 1)]
     assert ends == [0, 0, 0, 1]
+
+
+def test_only_so_many_lanes_of_a_queue_give_way_in_a_second(writer):
+    link = writer.store.link
+    writer.commit(RUN, *map(assignment, range(4)))
+    first, second = writer.lane(RUN, "first"), writer.lane(RUN, "second")
+    assert (claim(first), claim(second)) == ([0], [1])
+    link.call("LPUSH", link.key("messages", "default"), "a lane of another run")
+    link.call("SET", link.key("gave_way", "default"), 127)
+
+    assert first.exchange(success(0), "yield") == ("closed", [])
+    assert second.exchange(success(1), "yield")[0] == "claimed"
+    link.call("DEL", link.key("gave_way", "default"))
+    assert second.exchange(success(2), "yield") == ("closed", [])
+    assert link.call("PTTL", link.key("gave_way", "default")) != -1

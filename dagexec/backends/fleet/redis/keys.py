@@ -69,6 +69,7 @@ TEMPLATES = {
     "streak": "messages:streak:{}",  # string that expires: see lua/shared/sub_queues.lua
     "sub_queues": "sub-queues:{}",  # sorted set: a queue's, by their latest message
     "sub_queue_bell": "sub-queue-bell:{}",  # list: see lua/shared/sub_queues.lua
+    "gave_way": "gave-way:{}",  # string that expires: how many of a queue's lanes lately did
     "heads": "heads",  # hash: for a queue, when its latest started lane was sent
     "lane": "lane:{}",  # hash: see lua/shared/lanes.lua
     "leases": "leases",  # sorted set: lanes, by when their lease ends

@@ -37,6 +37,7 @@
 -- include versions
 local MOST_BATCH_BYTES = 256 * 1024
 local MOST_THROTTLED = 1000
+local MOST_GIVING_WAY = 128
 local EMPTY_ARRAY = '\144'
 local CHAINED = '\147\167chained' -- How that event starts in MessagePack.
 local LOG_POSITIONS = 2 ^ 28
@@ -79,6 +80,14 @@ local function others_are_waiting(gives_way, has_work)
     end
   end
   return false
+end
+
+-- Each lane that gives way is sent again, and its message makes others give way. On thousands of
+-- slots that would feed on itself, so only so many of a queue's lanes do it in a second.
+local function may_give_way()
+  local count = redis.call('INCR', key.gave_way(plain_queue(queue)))
+  if count == 1 then redis.call('PEXPIRE', key.gave_way(plain_queue(queue)), '1000') end
+  return count <= MOST_GIVING_WAY
 end
 
 local function may_batch(assignment)
@@ -236,7 +245,8 @@ end
 local was_busy = state.assignments ~= '' and 1 or 0
 local refusal = generation ~= '' and generation ~= about.generation and 'outdated'
   or turn == 1 and build ~= '' and not admits_version(run, queue, worker_id, build, code) and 'mismatched'
-local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(mode == 'yield', true)
+local leaves = refusal or mode == 'close' or (turn > 1 or mode == 'yield') and others_are_waiting(false, true)
+  or mode == 'yield' and others_are_waiting(true, true) and may_give_way()
   or redis.call('HEXISTS', key.paused_queues(), plain_queue(queue)) == 1
 local may_claim = not (leaves or closes_gate) and about.is_open and about.busy - was_busy < about.cap
 local is_chained = may_claim and claim_of_step ~= '' and about.linger and about.owner ~= ''
