@@ -40,7 +40,8 @@ def workers(slots: int, at_once: int, prefetch: int, task: str = "wait", pool: s
         environment["PYTHONWARNINGS"] = "ignore"  # Its namespace makes it look like root.
         for slot in range(slots):
             command = [
-                *(sys.executable, "-m", "celery", "-A", __name__, "-q", "worker", f"-P{pool}"),
+                *(sys.executable, "-m", "celery", "-A", __name__, "-q", "worker"),
+                f"--pool={pool}",  # Celery patches for gevent only if it is spelt so.
                 *(f"-c{at_once // slots}", f"--prefetch-multiplier={prefetch}", f"-nw{slot}"),
                 *("--without-gossip", "--without-mingle", "--without-heartbeat"),
                 *("--logfile", folder / f"worker-{slot}.log"),
