@@ -1,5 +1,6 @@
 """Scenarios in which a worker cannot reach Redis."""
 
+from dagexec.backends.fleet.redis.claims import LEASES_WITH_LOCKS
 from dagexec.testing.drill.processes import living
 from dagexec.testing.drill.worker_faults import (
     await_reruns,
@@ -41,5 +42,6 @@ def cut_lock_holder_off(harness: PrivateHarness) -> None:
         [second] = harness.held([run], times=2)
         harness.require(not living(holder), "a lock was granted while its last holder still ran")
         harness.require((second.fence or 0) > (first.fence or 0), "the fence did not grow")
-    await_reruns(harness, runs, began, lease_target(harness))
+    longer_by = (LEASES_WITH_LOCKS - 1) * harness.lease
+    await_reruns(harness, runs, began, lease_target(harness) + longer_by)
     harness.finish()
