@@ -17,6 +17,8 @@ from dagexec.testing.drill.effects import (
 )
 
 _STRAY_SECONDS = "600"
+_LEAST_HOLD_SECONDS = 0.11
+"""After a quicker task, a lane may run the rest of a chain without meeting the fault."""
 
 
 def work(ctx: Context, seconds: float = 0.0) -> int:
@@ -31,6 +33,7 @@ def hold(ctx: Context, strays: bool = False, until: str = "all") -> int:
     """Run until released. With `strays`, start processes that leave its group."""
     note(ctx, "start", _start_strays() if strays else ())
     releases = [release_file(_folder(), cue) for cue in ("all", until, ctx.attempt)]
+    time.sleep(_LEAST_HOLD_SECONDS)
     while not any(file.exists() for file in releases):
         time.sleep(0.02)
     return note(ctx, "end")
