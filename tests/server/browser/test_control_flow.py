@@ -27,6 +27,8 @@ def test_approvals_are_answered_from_the_first_screen_by_those_who_may(visit, op
         if verb == "Approve":
             page.get_by_label("percent").fill("25")
         button(page, f"{verb} task").click()
+        # The next one's buttons move up when it goes, and a click at that moment would miss.
+        expect(page.get_by_label(f"Approval of {task}")).to_have_count(0)
     expect(status(page)).to_have_text("failed")
     expect(page.locator(".about")).to_contain_text("europe approved by otto: ticket 6")
     expect(page.locator(".about")).to_contain_text("asia rejected by otto: ticket 4")
