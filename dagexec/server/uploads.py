@@ -12,26 +12,26 @@ from msgspec.structs import asdict
 
 from dagexec.authoring import placeholders
 from dagexec.authoring.conflicts import BODIES
+from dagexec.authoring.schedules import schedule_faults
 from dagexec.authoring.schema import BODY, BODY_KEYS, OPTIONS, SETTINGS
-from dagexec.errors import Fault, InvalidWorkflow, UsageError
+from dagexec.errors import Fault, InvalidWorkflow, NewerFormat, UsageError
 from dagexec.model import limits, trees
 from dagexec.model.code import RunCode
 from dagexec.model.graph import Graph, link
 from dagexec.model.keys import key_fields
 from dagexec.model.names import name_fault
 from dagexec.model.nesting import Level
-from dagexec.model.policies import RatedPool, capacity_of
+from dagexec.model.notify import Subscription
+from dagexec.model.policies import Cache, Poll, RatedPool, capacity_of
 from dagexec.model.refs import Ref
+from dagexec.model.resources import format_amount
 from dagexec.model.specs import Settings, SubWorkflow, TaskSpec
 from dagexec.records.graphs import decode_graph
 from dagexec.runtime.data.reading import refuse_in_argument
 from dagexec.runtime.snapshot_archive import digest_of
 
-_CHECKED_KINDS = {
-    *("Name", "Names", "Variables", "Environment", "Folder", "Outputs", "Function", "Command"),
-    *("Count", "TaskCount", "Priority", "Weights", "Seconds", "Limit", "Question", "RetryPolicy"),
-}
-"""Those that a prepared graph holds in a form that users may write too."""
+_PREPARED_KINDS = {"Capacities", "Choices", "Defaults", "Nested", "Params", "Tolerance"}
+"""Those that a prepared graph holds in a form that users may not write."""
 
 
 def received_graph(data: bytes) -> Graph:
@@ -44,7 +44,7 @@ def received_graph(data: bytes) -> Graph:
         raise UsageError("the workflow is nested too deeply") from None
     except UsageError:
         raise
-    except ValueError as error:
+    except (ValueError, NewerFormat) as error:
         raise UsageError(f"{error}; use the server's version of dagexec") from None
     if faults:
         raise InvalidWorkflow(faults)
@@ -68,6 +68,7 @@ def _faults(graph: Graph, within: tuple[str, ...] = ()) -> Iterator[Fault]:
     if len(graph.tasks) > settings.max_tasks or sum(map(len, graph.parents)) > limits.EDGES:
         yield Fault("there are too many tasks or dependencies", (*within, "tasks"))
     yield from _key_faults(settings, within)
+    yield from schedule_faults(settings)
     yield from _key_faults(settings.defaults, (*within, "defaults"))
     seen: set[int] = set()
     for task in graph.tasks:
@@ -81,6 +82,11 @@ def _faults(graph: Graph, within: tuple[str, ...] = ()) -> Iterator[Fault]:
                 yield Fault(f"needs exactly one of {', '.join(BODIES)}", path)
             if task.spec.workflow:
                 yield from _nested_faults(task.spec.workflow, (*path, "workflow"))
+        has_sources = task.inputs or isinstance(task.for_each, str)
+        if has_sources and not {*task.value_sources()} <= {*task.needs}:
+            yield Fault("takes the value of a task that it does not need", path)
+        if task.spec.fills and not {*task.spec.fills.args} <= {*(task.args or ())}:
+            yield Fault("fills in an argument that it does not have", path)
         items = task.for_each if isinstance(task.for_each, list) else ()
         if (task.args or items) and not all(
             map(_is_literal, [*(task.args or {}).values(), *items])
@@ -101,9 +107,10 @@ def _nested_faults(body: SubWorkflow, path: tuple[str, ...]) -> Iterator[Fault]:
 def _key_faults(options: Settings | TaskSpec, path: tuple[str, ...]) -> list[Fault]:
     defaults = type(options)()
     keys = {
-        name: getattr(options, name)
+        name: _as_written(value)
         for name, field in key_fields(type(options)).items()
-        if field.key.kind in _CHECKED_KINDS and getattr(options, name) != getattr(defaults, name)
+        if field.key.kind not in _PREPARED_KINDS
+        and (value := getattr(options, name)) != getattr(defaults, name)
     }
     faults: list[Fault] = []
     if isinstance(options, Settings):
@@ -112,10 +119,16 @@ def _key_faults(options: Settings | TaskSpec, path: tuple[str, ...]) -> list[Fau
             if name_fault(name) or not _is_pool(pool):
                 faults.append(Fault("is not a capacity or a rate", (*path, "pools", name)))
     else:
-        keys["poll"] = options.poll and asdict(options.poll)
+        keys["resources"] = {it: format_amount(it, n) for it, n in options.resources.items()}
         BODY.validate({name: keys.pop(name) for name in BODY_KEYS & {*keys}}, path, faults)
         OPTIONS.validate(keys, path, faults)
     return faults
+
+
+def _as_written(value: object) -> object:
+    if isinstance(value, tuple):
+        return list(map(_as_written, value))
+    return asdict(value) if isinstance(value, Cache | Poll | Subscription) else value
 
 
 def _is_pool(pool: int | RatedPool) -> bool:

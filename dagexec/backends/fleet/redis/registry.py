@@ -154,8 +154,8 @@ class Registry:
 
     def missed(self, name: str, most: int) -> list[MissedTime]:
         """Return the times that were last recorded as missed, newest first."""
-        found = self._link.call("LRANGE", self._key("workflow_missed", name), 0, most - 1)
-        return [_decoded(name, it, MissedTime) for it in found]
+        found = self._link.call("LRANGE", self._key("workflow_missed", name), 0, -1)
+        return [_decoded(name, it, MissedTime) for it in found[:most]]
 
     def graph(self, workflow: Registration) -> Graph:
         """Return a version's graph. Raises `UnreadableRun` if that is damaged or was replaced."""
