@@ -31,17 +31,19 @@ class Stage:
     def __init__(self, backend, mode, folder, client: Client | None):
         self.backend, self.mode, self.folder, self.client = backend, mode, folder, client
         self.trace = Trace(folder)
+        self.name = folder.name
+        """Its own, or the durations that a shared fleet remembers would reorder its tasks."""
 
     def flow(self, params=None, **keys):
         params = {"folder": str(self.folder), **(params or {})}
-        return Workflow("test", mode=self.mode, params=params, **{"concurrency": SLOTS, **keys})
+        return Workflow(self.name, mode=self.mode, params=params, **{"concurrency": SLOTS, **keys})
 
     def load(self, text, **params):
         """A workflow from a file. `tasks:` in a `call` is short for the module of shared tasks."""
         file = self.folder / "flow.yaml"
         params = json.dumps({"folder": str(self.folder), **params})
         body = dedent(text).replace("call: tasks:", "call: tests.behaviour.tasks:")
-        file.write_text(f"mode: {self.mode}\nparams: {params}\n{body}")
+        file.write_text(f"mode: {self.mode}\nparams: {params}\n{body}\nname: {self.name}")
         return Workflow.load(file)
 
     def run(self, flow, **keys):

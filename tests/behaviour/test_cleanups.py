@@ -230,8 +230,8 @@ def test_commands_are_told_the_same_and_the_name_of_the_workflow(stage):
     result = stage.run(flow)
 
     assert (result["first"].value, result["tidy"].value) == (
-        ["test", "running"],
-        ["test", "failed"],
+        [stage.name, "running"],
+        [stage.name, "failed"],
     )
     assert sorted(result["alert"].value) == ["load", "load[0]"]
 
