@@ -22,6 +22,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 
 CLIENT = """#!{python} -IS
 import _socket, marshal, posix, sys
@@ -95,11 +96,18 @@ def accept_in_a_fork(listener):
 
 
 def watch(pid, link):
-    ended = os.pidfd_open(pid)
+    ended, writer = os.pipe()  # conda's Python has no `pidfd_open`.
+
+    def close_at_its_end():
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        os.close(writer)
+
+    (waiting := Thread(target=close_at_its_end)).start()
     if ended not in select.select([ended, link], [], [])[0]:
         os.kill(pid, signal.SIGTERM)
         if not select.select([ended], [], [], 5)[0]:
             os.killpg(pid, signal.SIGKILL)
+    waiting.join()
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     with suppress(OSError):
         link.send(bytes([status % 256]))
