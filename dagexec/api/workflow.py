@@ -16,6 +16,7 @@ from dagexec.engine.observer import Event, Hooks
 from dagexec.engine.threads import in_background
 from dagexec.errors import Fault, InvalidWorkflow, UsageError
 from dagexec.model.events import TaskError
+from dagexec.model.names import plain_text
 from dagexec.model.specs import Function, Handle
 from dagexec.model.templates import sole_key
 from dagexec.service import execution
@@ -132,7 +133,7 @@ class Workflow:
         anywhere, and gives `result[handle].value` its type.
         """
         self._builder.add_from_python(task_id, call, keys)
-        return Handle(task_id)
+        return Handle(task_id if type(task_id) is str else plain_text(task_id))
 
     def then(
         self, task_id: str, call: Function | str | None = None, **keys: Unpack[TaskKeys]

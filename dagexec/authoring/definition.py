@@ -26,7 +26,7 @@ from dagexec.authoring.schema import (
 )
 from dagexec.errors import Fault
 from dagexec.model import limits
-from dagexec.model.names import name_fault
+from dagexec.model.names import name_fault, plain_text
 from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Fills, Handle, Settings, SubWorkflow, Task, TaskSpec
 from dagexec.model.templates import sole_key
@@ -116,7 +116,8 @@ class WorkflowDefinition:
             if not is_function(call):
                 return None
             spec = self._spec({"call": call}, {}, task_id, as_typed=False)
-        return Task(task_id, spec, tuple(needs), args, inputs)
+        # A handle is not plain text, so it could not be encoded.
+        return Task(task_id, spec, tuple(map(str, needs)) if needs else (), args, inputs)
 
     def add(
         self, task_id: str, keys: Mapping[str, Any], as_json: Callable[[Any], bytes] | None = None
@@ -125,7 +126,7 @@ class WorkflowDefinition:
         literal: Callable[[Any], Ref] = as_json or Held
         if fault := name_fault(task_id):
             self.faults.append(Fault(f"a task's id {fault}", ("tasks", str(task_id))))
-        task_id = str(task_id)
+        task_id = plain_text(task_id)
         path = ("tasks", task_id)
         known_faults = len(self.faults)
         if "workflow" in keys or "approval" in keys:

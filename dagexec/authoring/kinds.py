@@ -17,7 +17,7 @@ from pydantic import (
 from dagexec.authoring.products import read_lists
 from dagexec.model import conditions, limits
 from dagexec.model.durations import PATTERN, parse_duration
-from dagexec.model.names import name_fault
+from dagexec.model.names import name_fault, plain_text
 from dagexec.model.params import ParamType
 from dagexec.model.refs import Held, as_text
 
@@ -83,7 +83,7 @@ def _task_ids(value: object) -> object:
 def _weighted(value: object) -> object:
     if isinstance(value, Mapping) or not isinstance(value, Iterable):
         return value
-    return {str(name): 1 for name in ([value] if isinstance(value, str) else value)}
+    return {plain_text(name): 1 for name in ([value] if isinstance(value, str) else value)}
 
 
 def _not_a_bool(value: object) -> object:
@@ -100,7 +100,7 @@ def _positive(seconds: float) -> float:
 
 def as_switch(value: object) -> bool | None:
     """Return a value that says yes or no as a bool, and any other as None."""
-    text = str(value).strip().lower() if isinstance(value, bool | str) else ""
+    text = plain_text(value).strip().lower() if isinstance(value, bool | str) else ""
     return text in _YES if text in _YES + _NO else None
 
 
@@ -113,7 +113,7 @@ def _lasting(seconds: float) -> float:
 def _tolerance(value: object) -> bool | int | float:
     if (is_on := as_switch(value)) is not None:
         return is_on
-    text = str(value).strip()
+    text = plain_text(value).strip()
     if re.fullmatch(r"[0-9]{1,9}", text):
         return int(text)
     if re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,9})? ?%", text) and float(text[:-1]) <= 100:
@@ -123,9 +123,9 @@ def _tolerance(value: object) -> bool | int | float:
 
 def _command(value: object) -> str | tuple[str, ...]:
     if isinstance(value, str) and value.strip():
-        return _without_nul(str(value))
+        return _without_nul(plain_text(value))
     parts = [_text(part) for part in (value if isinstance(value, list | tuple) else [value])]
-    words = tuple(_without_nul(str(part)) for part in parts if isinstance(part, str))
+    words = tuple(_without_nul(plain_text(part)) for part in parts if isinstance(part, str))
     if len(words) < len(parts):
         raise ValueError("must be a command or a list of its words; quote one that contains ': '")
     if not words or not words[0].strip():
@@ -149,21 +149,21 @@ def _function(value: object) -> object:
     if callable(value):
         raise ValueError("is a Celery signature; give the task itself, and its arguments as args")
     if isinstance(value, str) and re.fullmatch(r"[\w.-]+:[\w.]+", value):
-        return str(value)
+        return plain_text(value)
     raise ValueError(f"{value!r:.80} is not a function; write it as package.module:function")
 
 
 def _sources(value: object) -> str | list[str]:
     if isinstance(value, str):
-        return str(value)
+        return plain_text(value)
     if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
-        return [str(name) for name in value]
+        return [plain_text(name) for name in value]
     raise ValueError("must name a task, or be a list of tasks")
 
 
 def _items(value: object) -> str | list[Any] | dict[str, list[Any]]:
     if isinstance(value, str):
-        return str(value)
+        return plain_text(value)
     if isinstance(value, Mapping):
         return read_lists(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes):
@@ -194,7 +194,7 @@ def _nested(value: object) -> object:
     if isinstance(value, Mapping):
         return value
     if isinstance(path := _text(value), str) and path.lower().endswith(SUFFIXES):
-        return _without_nul(str(path))
+        return _without_nul(plain_text(path))
     if (builder := getattr(value, "_builder", None)) is not None:
         return builder
     raise ValueError(
@@ -207,7 +207,9 @@ def _shipment(value: object) -> bool | tuple[str, ...]:
     if (is_on := as_switch(value)) is not None:
         return is_on
     given = list(map(_text, value if isinstance(value, list | tuple) else [value]))
-    paths = tuple(_without_nul(str(it)) for it in given if isinstance(it, str) and it.strip())
+    paths = tuple(
+        _without_nul(plain_text(it)) for it in given if isinstance(it, str) and it.strip()
+    )
     if not paths or len(paths) < len(given):
         raise ValueError("must be true or false, or a list of paths")
     if outside := [path for path in paths if path.startswith(("/", "~"))]:

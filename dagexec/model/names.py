@@ -12,6 +12,11 @@ PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 """In a name, unlike in other text, all braces are placeholders."""
 
 
+def plain_text(value: object) -> str:
+    """Return `str(value)`; but for a member of an enum of strings, its value and not its name."""
+    return str.__str__(value) if isinstance(value, str) else str(value)
+
+
 def name_fault(name: object) -> str | None:
     """Say what keeps a text from being an id or a name, if anything."""
     if not isinstance(name, str):

@@ -185,7 +185,7 @@ def as_text(ref: Ref) -> str:
     """Return a value as it appears in a name or a variable: text as itself, the rest as JSON."""
     if isinstance(ref, Held):
         if isinstance(ref.value, str):
-            return ref.value
+            return str.__str__(ref.value)
         ref = msgspec.json.encode(ref.value, enc_hook=str)
     if ref is None:
         return "null"

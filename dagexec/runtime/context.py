@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from dagexec.authoring.keywords import TaskKeys
 from dagexec.model.containers import copied
 from dagexec.model.events import Progress, TaskError
+from dagexec.model.names import plain_text
 from dagexec.model.params import as_objects
 from dagexec.model.specs import Function, Handle, Settings, Task
 from dagexec.runtime import progress
@@ -124,7 +125,7 @@ class Context(ContextBase):
     def outcome(self, task: str) -> TaskResult[Any]: ...
     def outcome(self, task: str) -> TaskResult[Any]:
         """How an ancestor ended. Raises LookupError for any other task."""
-        view = self._host.queries.ancestor(self._assignment.task, str(task))
+        view = self._host.queries.ancestor(self._assignment.task, plain_text(task))
         return TaskResult(view, ValueReader(self._host.objects, self._host.function))
 
     @overload
@@ -157,9 +158,9 @@ class Context(ContextBase):
         if len(self._builder.tasks) >= (most := self._builder.settings.max_tasks):
             raise Problem("value", f"spawn: more tasks would take the run past max_tasks, {most:,}")
         # Copied now, since a loop may refill one list for each task that it spawns.
-        self._spawned_keys[str(task_id)] = given = copied({"call": call, **keys})
+        self._spawned_keys[plain_text(task_id)] = given = copied({"call": call, **keys})
         self._builder.add(task_id, given)
-        return Handle(task_id)
+        return Handle(plain_text(task_id))
 
     def _new_builder(self) -> "GraphBuilder":
         from dagexec.authoring.python import python_builder

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dagexec.testing.waiting import wait_until
 from tests.behaviour.stage import SECRET, in_one_mode, in_processes, values
 from tests.behaviour.tasks import broken, echo
+from tests.behaviour.tasks.plain import Word, spawn_by_word
 from tests.behaviour.tasks.printing import chatter, leak
 from tests.conftest import ROOT
 
@@ -16,6 +17,35 @@ def printed(stage, result, task, capsys):
     if stage.client is None:
         return capsys.readouterr().out
     return stage.client.get(result.id).logs(task)
+
+
+@in_one_mode
+def test_a_member_of_an_enum_of_strings_stands_for_its_value(stage):
+    flow = stage.flow({"env": Word.PROD}, pools={Word.PROD: 1})
+    hosts = flow.add(Word.HOSTS, echo, args={"value": ["a"]})
+    flow.add("words", run=[Word.ECHO, Word.PROD], value="stdout", uses=Word.PROD, needs=hosts)
+    flow.add("each", run=Word.ECHO, value="stdout", for_each=Word.HOSTS)
+    flow.add("takes", echo, inputs={"value": [Word.HOSTS]})
+    flow.add("spawns", spawn_by_word, needs=[Word.HOSTS])
+    flow.add(
+        "told",
+        run="echo $A $B $C $DAGEXEC_ITEM $DAGEXEC_PARAM_ENV",
+        env={"A": Word.PROD, "B": "{params.env}", "C": "{item}"},
+        for_each=[Word.PROD],
+        value="stdout",
+    )
+
+    assert values(stage.run(flow)) == {
+        "hosts": ["a"],
+        "words": "prod",
+        "each": [""],
+        "each[0]": "",
+        "takes": [["a"]],
+        "spawns": [["a"], "prod", "prod"],
+        "spawns/prod": None,
+        "told": ["prod prod prod prod prod"],
+        "told[0]": "prod prod prod prod prod",
+    }
 
 
 def test_a_command_is_told_of_its_run_and_can_give_a_value(stage):

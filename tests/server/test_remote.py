@@ -51,6 +51,12 @@ def test_a_servers_address_given_as_a_broker_is_told_where_it_belongs(server):
         Client(server.url)
 
 
+def test_a_workflow_may_name_its_needs_by_their_handles(remote):
+    flow = Workflow()
+    flow.add("b", jobs.take, needs=[flow.add("a", jobs.take)])
+    assert remote.run(flow).ok
+
+
 def test_a_fan_outs_end_is_told_after_those_of_its_items(remote):
     events = []
     flow = Workflow.loads("tasks: {a: {run: 'true', for_each: [1, 2]}, b: {run: 'true', needs: a}}")

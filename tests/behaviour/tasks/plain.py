@@ -12,6 +12,18 @@ class Level(enum.IntEnum):
     HIGH = 3
 
 
+class Word(str, enum.Enum):  # noqa: UP042
+    """Unlike a `StrEnum`, it prints as `Word.PROD`."""
+
+    ECHO = "echo"
+    PROD = "prod"
+    HOSTS = "hosts"
+
+
+def spawn_by_word(ctx: Context):
+    return [ctx.result(Word.HOSTS), ctx.spawn(Word.PROD, run="true"), *ctx.spawned]
+
+
 def ask(ctx: Context, task):
     return ctx.result(task)
 
