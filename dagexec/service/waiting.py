@@ -4,6 +4,7 @@ import time
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from dagexec.engine.backend import Conditions
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Hooks, Observer, WarningKind, describe_unserved
 from dagexec.errors import RunFailed, RunVanished, StoreUnavailable, UnknownRun
@@ -59,7 +60,9 @@ def wait_for(
                 raise RunFailed(f"run {run} was interrupted; resume it with: dagexec retry {run}")
             if is_looking:
                 looked = now
-                concerns.note(obstacles := _obstacles(service, reader), now)
+                conditions = service.conditions(info)
+                observer.watch(reader.state, conditions.now)
+                concerns.note(obstacles := _obstacles(conditions, reader.state), now)
                 if is_cancelled and "unattended" in obstacles.values():
                     raise RunFailed(f"run {run} will be cancelled once a coordinator is alive")
         except UnknownRun:
@@ -88,8 +91,7 @@ class _Concerns:
                 self._observer.warn(kind, message)
 
 
-def _obstacles(service: "Service", reader: RunReader) -> dict[str, WarningKind]:
-    conditions, state = service.conditions(reader.info), reader.state
+def _obstacles(conditions: Conditions, state: RunState) -> dict[str, WarningKind]:
     served = conditions.queues
     if served is None or "unattended" in conditions.obstacles.values() or state.claims:
         return conditions.obstacles

@@ -3,6 +3,9 @@
 import pytest
 
 from dagexec import Client
+from dagexec.records.graphs import encode_graph
+from dagexec.server.uploads import received_graph
+from dagexec.service.runs import RunService
 from dagexec.testing.fleet import LocalFleet
 from tests.behaviour.stage import SECRET, SLOTS, Stage
 from tests.conftest import ROOT
@@ -30,12 +33,20 @@ def mode(request):
     return request.param
 
 
+def run_after_uploading(service, graph, *rest, run_to_end=RunService.run_to_end):
+    """Show that whatever a fleet runs could also be registered, or sent through a server."""
+    received_graph(encode_graph(graph))
+    return run_to_end(service, graph, *rest)
+
+
 @pytest.fixture
 def stage(backend, mode, request, tmp_path, monkeypatch):
     monkeypatch.setenv("API_KEY", SECRET)
     if backend == "local":
         with Client() as client:
             yield Stage(backend, mode, tmp_path, client)
+    elif backend == "fleet":
+        monkeypatch.setattr(RunService, "run_to_end", run_after_uploading)
+        yield Stage(backend, mode, tmp_path, request.getfixturevalue("shared_fleet").client)
     else:
-        client = request.getfixturevalue("shared_fleet").client if backend == "fleet" else None
-        yield Stage(backend, mode, tmp_path, client)
+        yield Stage(backend, mode, tmp_path, None)

@@ -57,6 +57,19 @@ def test_a_workflow_may_name_its_needs_by_their_handles(remote):
     assert remote.run(flow).ok
 
 
+def test_a_slow_task_is_warned_of(remote):
+    cancel, warnings = threading.Event(), []
+
+    def note(event):
+        if event.kind == "slow":
+            warnings.append(event.message)
+            cancel.set()
+
+    flow = Workflow.loads("timeout: 30s\ntasks: {a: {run: sleep 600, warn_after: 10ms}}")
+    remote.run(flow, on_event=note, cancel=cancel)
+    assert warnings == ["task a has been running for over 10ms"]
+
+
 def test_a_fan_outs_end_is_told_after_those_of_its_items(remote):
     events = []
     flow = Workflow.loads("tasks: {a: {run: 'true', for_each: [1, 2]}, b: {run: 'true', needs: a}}")
