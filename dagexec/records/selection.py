@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dagexec.errors import UsageError
 from dagexec.model import limits
-from dagexec.model.names import name_fault
+from dagexec.model.names import name_fault, plain_text
 from dagexec.model.refs import Held, as_text
 from dagexec.records.codec import RunInfo
 
@@ -59,8 +59,8 @@ class Selection(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
         """Return the indexes that each hold every selected run. There is at least one."""
         status = "running" if self.status == "interrupted" else self.status
         named = {"name": self.name, "user": self.user, "status": status}
-        terms = [f"{field}:{value}" for field, value in named.items() if value is not None]
-        terms += [f"param:{name}={shortened(text)}" for name, text in self.params.items()]
+        terms = [f"{field}:{plain_text(it)}" for field, it in named.items() if it is not None]
+        terms += [f"param:{plain_text(name)}={shortened(it)}" for name, it in self.params.items()]
         return terms or ["all"]
 
     def has_status_of(self, info: RunInfo) -> bool:

@@ -21,6 +21,7 @@ from dagexec.service.retries import RetryRequest
 from dagexec.service.runs import RunService
 from dagexec.service.waiting import wait_for
 from dagexec.testing.waiting import wait_until
+from tests.behaviour.tasks.plain import Word
 from tests.conftest import ROOT
 from tests.docs.checks import is_workflow
 from tests.docs.pages import PAGES, blocks_in
@@ -51,10 +52,34 @@ def test_a_servers_address_given_as_a_broker_is_told_where_it_belongs(server):
         Client(server.url)
 
 
-def test_a_workflow_may_name_its_needs_by_their_handles(remote):
-    flow = Workflow()
-    flow.add("b", jobs.take, needs=[flow.add("a", jobs.take)])
-    assert remote.run(flow).ok
+@pytest.fixture(params=["broker", "server"])
+def either(request, server, shared_fleet):
+    with Client(server=server.url, token=TOKENS["ada"]) as client:
+        yield client if request.param == "server" else shared_fleet.client
+
+
+def test_a_handle_stands_for_its_task(either):
+    flow = Workflow(mode="eager")
+    sign = flow.add("sign", approval="Go?")
+    last = flow.add("last", jobs.take, needs=[sign])
+    run = either.submit(flow)
+    wait_until(lambda: "Go?" in run.why(sign)[sign])
+
+    run.approve(sign)
+
+    assert run.wait(30).ok
+    for attempts, tasks in enumerate([last, [last], {last: 1}.keys()], 2):
+        assert run.retry(tasks).wait(30)[last].attempts == attempts
+
+
+def test_a_member_of_an_enum_of_strings_may_name_a_workflow_or_a_key(either):
+    either.register(Workflow(Word.ECHO, params={Word.HOSTS: "a"}).then("a", run="true"))
+
+    run = either.start(Word.ECHO, key=Word.PROD).wait(30).id
+
+    assert either.get(Word.PROD).id == run
+    assert either.delete(name=Word.ECHO, params={Word.HOSTS: "a"}).runs[0].id == run
+    either.unregister(Word.ECHO)
 
 
 def test_a_slow_task_is_warned_of(remote):

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
 from urllib.parse import unquote, urlsplit
@@ -12,6 +13,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
 from dagexec.errors import DagexecError, Fault, NotAllowed, StoreUnavailable, UsageError
+from dagexec.model.names import plain_text
 from dagexec.runtime import trace_context
 from dagexec.service.remote import wire
 
@@ -84,7 +86,7 @@ class Connection:
 
     def _call(self, operation: str, result: Any, arguments: object, key: str | None) -> Any:
         try:
-            body = msgspec.msgpack.encode(arguments)
+            body = msgspec.msgpack.encode(arguments, enc_hook=_plain)
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"the request cannot be sent: {error}") from None
         reply = self._answer(operation, body, key)
@@ -215,3 +217,12 @@ def _in_words(error: exceptions.HTTPError) -> str:
         return "the connection was lost"
     advice = "; to trust a private authority, set SSL_CERT_FILE"
     return f"{error}{advice * ('CERTIFICATE_VERIFY_FAILED' in str(error))}"
+
+
+def _plain(value: object) -> object:
+    """Return a handle as text, and any collection as a list."""
+    if isinstance(value, str):
+        return plain_text(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    raise TypeError(f"it holds a {type(value).__name__}")

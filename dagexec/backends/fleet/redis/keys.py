@@ -3,6 +3,7 @@
 import re
 
 from dagexec.errors import UsageError
+from dagexec.model.names import plain_text
 
 TEMPLATES = {
     # Runs
@@ -105,7 +106,7 @@ class Keys:
         self.prefix = f"dagexec:{namespace}:"
 
     def __call__(self, name: str, *parts: str) -> str:
-        return self.prefix + TEMPLATES[name].format(*parts)
+        return self.prefix + TEMPLATES[name].format(*map(plain_text, parts))
 
 
 def in_lua(source: str) -> str:
