@@ -1,6 +1,7 @@
 """A server that cannot hold a fleet is refused at the start, with the reason."""
 
 import json
+import re
 from contextlib import ExitStack, closing
 
 import pytest
@@ -63,7 +64,7 @@ SERVERS = {
     "other keys": (user_with("~dagexec:other:* +@all"), "permissions", "access"),
     "no scripts": (user_with("~* +@all -@scripting"), "permissions", "access"),
     "no blocking": (user_with("~* +@all -@blocking"), "permissions", "access"),
-    "no sorted sets": (user_with("~* +@all -@sortedset"), "can't run this command", "access"),
+    "no sorted sets": (user_with("~* +@all -@sortedset"), "can't run|no permissions", "access"),
 }
 
 
@@ -82,7 +83,7 @@ def test_a_worker_exits_with_3_and_doctor_names_the_same_cause(name, stack, dage
     checks = json.loads(dagexec("doctor", "--json", "--broker", url).stdout)["checks"]
 
     assert worker.returncode == 3, worker.stderr
-    assert words in worker.stderr
+    assert re.search(words, worker.stderr)
     assert "serves" not in worker.stderr
     assert [it["check"] for it in checks if it["status"] == "problem"] == [check]
 

@@ -176,7 +176,7 @@ def test_a_request_that_redis_refuses_fails_its_run_in_rediss_words(own_site):
     site.staff().assert_serves()
     result = run.wait(PATIENCE)
     assert result.status == "failed"
-    assert re.search("NOPERM|no permissions|can't access", why_it_failed(result))
+    assert re.search("NOPERM|[Nn]o permissions|can't access", why_it_failed(result))
 
 
 def test_a_run_that_kills_each_coordinator_is_set_aside(own_site, tmp_path):

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from dagexec import settings
 from dagexec.backends.fleet.redis import signals, writes
 from dagexec.backends.fleet.redis.limits import MemoryLimits
-from dagexec.backends.fleet.redis.link import Command, Link
+from dagexec.backends.fleet.redis.link import Command, Link, without_script
 from dagexec.backends.fleet.redis.store import as_dict
 from dagexec.errors import DagexecError, RequestRefused, StoreFull, UnreadableRun
 from dagexec.model.events import Event, StopRequested
@@ -143,7 +143,7 @@ class CoordinatorClient:
             if not found:
                 news.lost.append(run.decode())
             elif found[0] < 0:
-                words = found[1].decode(errors="replace").partition(" script: ")[0]
+                words = without_script(found[1].decode(errors="replace"))
                 news.damaged[run.decode()] = UnreadableRun(f"the run is damaged: {words}")
             else:
                 news.journals.append(Journal(run.decode(), *found))

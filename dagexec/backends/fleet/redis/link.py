@@ -1,6 +1,7 @@
 """Commands to Redis, with as little in between as redis-py allows."""
 
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -185,4 +186,9 @@ def _is_outage(error: redis.ResponseError) -> bool:
 def _words(error: Exception) -> str:
     if isinstance(error, redis.AuthenticationError):
         return "it refused the user name or password"
-    return str(error).partition(" script: ")[0] or type(error).__name__
+    return without_script(str(error)) or type(error).__name__
+
+
+def without_script(message: str) -> str:
+    """Return an error's message, less the script's digest and line that Redis appends."""
+    return re.sub(r" script: [0-9a-f]{40}\b.*", "", message)
