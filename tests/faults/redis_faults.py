@@ -19,7 +19,7 @@ def kill_redis(harness: PrivateHarness, leases: float) -> None:
     outage = leases * harness.lease
     ending = harness.submit(around(mode, args={"until": "outage"}) for mode in MODES)
     harness.held(ending)
-    everyone = _services(harness)
+    everyone = _processes(harness)
     harness.redis.kill()
     harness.release("outage")
     harness.pause(outage)
@@ -30,7 +30,7 @@ def kill_redis(harness: PrivateHarness, leases: float) -> None:
     harness.timed("runs carried on, once it was back", back, None)
     harness.pause(harness.lease * 1.3)  # Only now may a coordinator judge a worker lost.
     harness.finish()
-    harness.require(_services(harness) == everyone, "a process was restarted")
+    harness.require(everyone <= _processes(harness), "a process was restarted")
 
 
 def fail_over(harness: PrivateHarness, harm: signal.Signals) -> None:
@@ -40,7 +40,7 @@ def fail_over(harness: PrivateHarness, harm: signal.Signals) -> None:
     """
     harness.worker(slots=3)  # With a slot free, Celery is waiting for a reply from the master.
     runs = begin(harness)
-    everyone = _services(harness)
+    everyone = _processes(harness)
     # A failover keeps only what the replica has.
     written = harness.fleet.store.link.key.prefix + "drill"
     harness.wait(
@@ -56,7 +56,7 @@ def fail_over(harness: PrivateHarness, harm: signal.Signals) -> None:
     harness.timed("runs ended", began, None)
     harness.submit(around(mode) for mode in MODES)
     harness.finish()
-    harness.require(_services(harness) == everyone, "a process was restarted")
+    harness.require(everyone <= _processes(harness), "a process was restarted")
 
 
 def switch_master(harness: PrivateHarness) -> None:
@@ -104,5 +104,6 @@ def time_out_during_outage(harness: PrivateHarness) -> None:
     time_out_during(harness, outage)
 
 
-def _services(harness: PrivateHarness) -> set[int]:
+def _processes(harness: PrivateHarness) -> set[int]:
+    """There may be more of them later, since a runner is forked when a slot first needs one."""
     return {process.pid for each in harness.started for process in each.tree()}
