@@ -80,9 +80,9 @@ def convert(kind: Any, fields: dict[str, Any]) -> Any:
     """Return a record made from the fields of something else, or raise ValueError or TypeError."""
     if _is_model(kind):
         return kind.model_validate(fields)
-    import inspect
+    from dagexec.model.annotations import inspect_signature
 
-    taken = inspect.signature(kind).parameters
+    taken = inspect_signature(kind).parameters
     return kind(**{name: each for name, each in fields.items() if name in taken})
 
 

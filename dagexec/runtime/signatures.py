@@ -1,7 +1,6 @@
 """What a task function takes and returns."""
 
 import inspect
-import sys
 from contextlib import suppress
 from types import GenericAlias, SimpleNamespace
 from typing import Any, get_args, get_type_hints
@@ -10,6 +9,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dagexec.model.annotations import inspect_signature
 from dagexec.model.specs import Function
 from dagexec.runtime.functions import body_of
 
@@ -58,15 +58,6 @@ def _is_hashable(annotation: Any) -> bool:
     return True
 
 
-def _signature(function: Function) -> inspect.Signature:
-    """Inspect a function, even one whose annotations name what only type checkers import."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
-
-
 def _is_context(annotation: Any) -> bool:
     return ContextBase in getattr(annotation, "__mro__", ())
 
@@ -75,7 +66,7 @@ def _inspect(function: Function) -> Signature:
     from dagexec.runtime.values import alternatives
 
     try:
-        found = _signature(function)
+        found = inspect_signature(function)
     except ValueError:  # Some built-ins have none.
         return Signature(takes_any_name=True)
     inner = inspect.unwrap(getattr(function, "func", function))

@@ -14,13 +14,12 @@ from typing import (
     Union,
     get_args,
     get_origin,
-    get_type_hints,
     is_typeddict,
 )
 
 import msgspec
 
-from dagexec.model import limits, trees
+from dagexec.model import containers, limits, trees
 from dagexec.model.refs import NESTED, Fetch, Held, Ref, map_parts, parts_of, with_lists
 from dagexec.model.specs import Handle
 
@@ -36,6 +35,10 @@ _SCALARS = (str, int, bool, NoneType, Handle)
 _NOT_NUMBERS = ("nan", "inf", "-inf")
 _NOT_FROM_JSON = ("needs_python_object", "is_instance_of")
 _to_json = msgspec.json.Encoder(enc_hook=str).encode
+
+
+class UndefinedName(ValueError):
+    """A class's annotations name what is not imported, as under `if TYPE_CHECKING`."""
 
 
 def encode(value: Any, annotation: Any = Any) -> bytes | None:
@@ -107,7 +110,7 @@ def convert_param(value: Any, annotation: Any) -> Any:
         return value
     if decoder := _plain_decoder(annotation):
         is_spelled = type(value) is str and annotation in (int, float, bool)
-        with suppress(ValueError):
+        with suppress(ValueError, NameError):
             return decoder(value) if is_spelled else msgspec.convert(value, annotation)
     try:
         return _validated(lambda adapter: adapter.validate_python(value), annotation)
@@ -240,6 +243,11 @@ def _validated(use: Callable[["TypeAdapter[Any]"], T], annotation: Any) -> T:
         why = "only a task can return one" if detail["type"] in _NOT_FROM_JSON else detail["msg"]
         raise ValueError(f"{found} does not fit {type_name(annotation)}: {why}") from None
     except PydanticUserError as error:
+        if error.code == "class-not-fully-defined":
+            raise UndefinedName(
+                f"the annotations of {type_name(annotation)} name a type that is not imported when"
+                " it runs; import that outside `if TYPE_CHECKING`"
+            ) from None
         advice = f". {error.message}" if error.code == "typed-dict-version" else ""
         raise ValueError(f"{type_name(annotation)} has no JSON form{advice}") from None
 
@@ -252,7 +260,9 @@ def _plain_decoder(annotation: Any) -> Callable[[bytes | str], Any] | None:
         if not _is_plain(annotation, typed_dicts):
             return None
         typed = msgspec.json.Decoder(annotation).decode
-    except (NameError, TypeError):  # msgspec takes no union of two kinds of list, for one.
+    except NameError:  # A `TypedDict` names what only type checkers import.
+        return msgspec.json.decode
+    except TypeError:  # msgspec takes no union of two kinds of list, for one.
         return None
 
     def with_undeclared_keys(data: bytes | str) -> Any:
@@ -266,7 +276,8 @@ def _is_plain(annotation: Any, typed_dicts: set[type]) -> bool:
     origin, parts = get_origin(annotation), get_args(annotation)
     has_text_keys = origin in (dict, Mapping) and parts[:1] == (str,)
     if is_typeddict(annotation):
-        parts = () if annotation in typed_dicts else tuple(get_type_hints(annotation).values())
+        fields = {} if annotation in typed_dicts else containers.field_types(annotation)
+        parts = tuple(fields.values())
         typed_dicts.add(annotation)
     elif not has_text_keys and origin not in (list, Sequence, Union, UnionType):
         return annotation in (str, int, bool, float, list, dict, NoneType, Any)

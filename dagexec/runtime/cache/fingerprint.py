@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 from hashlib import sha256
 from pathlib import PurePath
 from pickle import PickleBuffer
-from typing import Any
+from typing import Any, ForwardRef
 
 from dagexec.authoring.builder import GraphBuilder
 from dagexec.runtime.cache import reach, variables
@@ -37,6 +37,7 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.MemberDescriptorType: ("__name__",),
     types.GetSetDescriptorType: ("__name__",),
+    ForwardRef: ("__forward_arg__",),
     property: ("fget", "fset", "fdel"),
     cached_property: ("func",),
     classmethod: ("__func__",),

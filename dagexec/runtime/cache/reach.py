@@ -13,6 +13,7 @@ from pathlib import PurePath
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
+from dagexec.model.annotations import annotations_of
 from dagexec.runtime import origins
 from dagexec.runtime.cache.errors import NotCacheable
 from dagexec.runtime.cache.libraries import version_of
@@ -41,6 +42,7 @@ _ABOUT_A_MODULE = frozenset(
 _ABOUT_A_CLASS = frozenset(
     {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl", "__signature__"}
     | {"__annotations__", "__annotations_cache__"}  # Asking for them adds them.
+    | {"__annotate__", "__annotate_func__", "__classdictcell__"}
     | {"__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"}
     | {"__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__pydantic_decorators__"}
 )
@@ -87,7 +89,7 @@ def of_function(function: FunctionType) -> Iterator[Any]:
     yield from (_look_up(name, namespace) for name in found.globals)
     for statement in found.imports:
         yield from _imported(statement, namespace)
-    yield from _annotated(function.__annotations__, namespace)
+    yield from _annotated(annotations_of(function), namespace)
     yield SetupOf(namespace)
 
 
@@ -97,7 +99,7 @@ def of_class(kind: type) -> Iterator[Any]:
     yield from (type(kind), kind.__qualname__, kind.__bases__)
     yield from (Named(name, own[name]) for name in sorted(own.keys() - _ABOUT_A_CLASS))
     module = sys.modules.get(kind.__module__, builtins)
-    yield from _annotated(getattr(kind, "__annotations__", {}), vars(module))
+    yield from _annotated(annotations_of(kind), vars(module))
     if decorators := own.get("__pydantic_decorators__"):
         groups = [getattr(decorators, name) for name in decorators.__dataclass_fields__]
         yield [(name, each.info) for group in groups for name, each in group.items()]

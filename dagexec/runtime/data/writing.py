@@ -60,7 +60,8 @@ def _pack(
         return plain
     needed = {each.name for each in formats_in(value)}
     if not (needed or (names_classes and annotation is Any)):
-        return _as_json(value, annotation)
+        with suppress(values.UndefinedName):  # A tree needs no annotation.
+            return _as_json(value, annotation)
     if needed == {"numpy scalar"} and annotation is not Any:
         with suppress(ValueError):  # As the numbers that it is said to hold.
             return values.encode(value, annotation)
