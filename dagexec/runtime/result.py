@@ -5,8 +5,11 @@ from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from dagexec.model.events import Progress, TaskError
 from dagexec.model.refs import Fetch, Held
+from dagexec.model.trees import is_tree
 from dagexec.runtime.arguments import return_type
 from dagexec.runtime.data import reading
 from dagexec.runtime.functions import loaded_function
@@ -17,6 +20,7 @@ from dagexec.scheduler.phases import TaskStatus
 T_co = TypeVar("T_co", covariant=True)
 
 _UNREAD = object()
+_NEVER_CONVERTED = (Any, int, str, bool)
 _identity = attrgetter("id", "status", "attempts", "worker", "started", "finished", "error")
 
 
@@ -37,6 +41,8 @@ class ValueReader:
             returns = signature_of(call).returns if call else Any
         elif (returns := self._returns.get(call)) is None:
             returns = self._returns_of(call)
+        if type(ref) is bytes and returns in _NEVER_CONVERTED and not is_tree(ref):
+            return msgspec.json.decode(ref)
         return reading.read_as_returned(ref, returns, self.fetch)
 
     def read_item(self, view: TaskView) -> Any:

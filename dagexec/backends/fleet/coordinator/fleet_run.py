@@ -1,6 +1,9 @@
 """One run of a fleet, as its coordinator holds it: journal entries in, commits out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Raw
 
 from dagexec.backends.fleet.coordinator.lane_counts import LaneCounts
 from dagexec.backends.fleet.coordinator.stalls import Stalls
@@ -199,7 +202,8 @@ class FleetRun:
             for node, first in zip(nodes, assignments, strict=True):
                 first.steps = self._as_sent(chains.steps([node], [first], length))
 
-    def _as_sent(self, steps: Iterator[Step]) -> list[Step] | None:
+    def _as_sent(self, steps: Iterator[Step]) -> list[Any] | None:
+        """Return as many steps as may be sent at once, each already encoded."""
         sent, size, spec, key = [], 0, None, None
         for step in steps:
             for assignment in step.assignments:
@@ -207,9 +211,9 @@ class FleetRun:
                     key = self._key_if_large(spec := assignment.spec)
                 if key:
                     assignment.spec, assignment.spec_key = _BLANK_SPEC, key
-            if (size := size + len(pack(step))) > _CHAIN_BYTES:
+            if (size := size + len(packed := pack(step))) > _CHAIN_BYTES:
                 break
-            sent.append(step)
+            sent.append(Raw(packed))
         return sent or None
 
     def _key_if_large(self, spec: TaskSpec) -> str | None:
