@@ -3,11 +3,13 @@
 import json
 import mmap
 import os
+import select
 import shutil
 import socket
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -85,12 +87,34 @@ def test_what_comes_through_a_server_is_compared_with_its_checksum(in_s3):
             read(served(b"wrong"))
 
 
-def test_a_large_request_has_a_timeout_of_its_own(in_s3, monkeypatch):
-    monkeypatch.setattr(bucket, "_PART_SECONDS", 0)
+class SlowWithLarge(BaseHTTPRequestHandler):
+    """Answers a large upload only if its client is still waiting 10 s later."""
 
-    in_s3.run("run").add_bytes(bytes(100))
-    with pytest.raises(StorageUnavailable):
-        in_s3.run("run").add_bytes(bytes(2**21))
+    def do_PUT(self):
+        is_large = len(self.rfile.read(int(self.headers["Content-Length"]))) > 2**20
+        if is_large:
+            select.select([self.connection], [], [], 10)
+        with suppress(OSError):
+            self.send_response(200)
+            self.send_header("ETag", "a")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_large_request_has_a_timeout_of_its_own(monkeypatch):
+    monkeypatch.setattr(bucket, "_PART_SECONDS", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowWithLarge) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        variables = s3_variables(server.server_port)
+        area = Storage(StorageConfig("s3://bucket", "scope", variables=variables)).run("run")
+
+        area.add_bytes(bytes(100))
+        with pytest.raises(StorageUnavailable):
+            area.add_bytes(bytes(2**21))
+        server.shutdown()
 
 
 def test_a_file_of_several_parts_goes_up_and_comes_down_whole(in_s3, tmp_path):
