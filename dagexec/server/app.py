@@ -70,7 +70,7 @@ def create_app(service: RunService, tokens: Tokens, hosts: Sequence[str]) -> Fas
     app.state.history, app.state.checkup = History(views), Checkup(service.doctor)
     for kind in (DagexecError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, explain)
-    for routes in (runs, output, actions, bulk, overview, incidents, workflows, client):
+    for routes in (output, runs, actions, bulk, overview, incidents, workflows, client):
         app.include_router(
             routes.router,
             dependencies=[Depends(HTTPBearer())],  # Only for the OpenAPI document.

@@ -47,6 +47,25 @@ def workflows_of(server, user):
     return Client(server=server.url, token=TOKENS[user])._service.workflows
 
 
+def test_a_file_with_no_name_is_registered_only_under_one_that_is_given(admin):
+    text = "params: {tag: null}\nschedule: '0 0 1 1 *'\ntasks: {}"
+    refused = admin.post("/api/workflows?param=tag=a", content=text)
+    assert (refused.status_code, "needs a name" in refused.text) == (400, True)
+
+    admin.post("/api/workflows?name=tagged&param=tag=a", content=text).raise_for_status()
+
+    assert admin.read("/api/workflows/tagged")["params"]["tag"]["default_text"] == "a"
+    admin.delete("/api/workflows/tagged").raise_for_status()
+
+
+def test_a_key_with_a_slash_names_its_run(admin):
+    run = admin.finish("tasks: {a: {run: echo loaded}}", key="load/2025-01-31")
+    for key in ("load/2025-01-31", "load%2F2025-01-31"):
+        assert admin.read(f"/api/runs/{key}")["run"] == run
+        assert "loaded" in admin.get(f"/api/runs/{key}/logs/download").text
+    assert admin.delete("/api/runs/load/2025-01-31").status_code == 204
+
+
 def test_a_workflow_is_described_for_a_form(viewer, admin):
     assert admin.post("/api/workflows", content=DEPLOY).json()["new"] is False
     deploy, nightly = (viewer.read(f"/api/workflows/{it}") for it in ("deploy", "team/nightly"))

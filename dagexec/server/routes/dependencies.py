@@ -52,7 +52,7 @@ OnWorkflows = Annotated[WorkflowOperations, Depends(_on_workflows)]
 
 def _run_id(
     run: Annotated[
-        str, Path(description="An id, a unique prefix, or `last`: the caller's newest.")
+        str, Path(description="An id, a key, a unique prefix, or `last`: the caller's newest.")
     ],
     service: Service,
 ) -> str:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
+from dagexec.errors import UsageError
+from dagexec.model.specs import Settings
 from dagexec.records.graphs import encode_graph
 from dagexec.server import rights
 from dagexec.server.replies import Json
@@ -41,13 +43,20 @@ async def _file(request: Request, user: Caller) -> bytes:
     status_code=201,
     response_model=shapes.Registered,
     openapi_extra=FILE_BODY,
-    dependencies=_NO_OPTIONS,
+    dependencies=[taking("name", "param")],
 )
 def register(
-    text: Annotated[bytes, Depends(_file)], request: Request, workflows: OnWorkflows
+    text: Annotated[bytes, Depends(_file)],
+    request: Request,
+    workflows: OnWorkflows,
+    name: Annotated[str | None, Query(description="In place of the file's own.")] = None,
+    param: Annotated[list[str] | None, Query(description="NAME=VALUE, as a default")] = None,
 ) -> Json:
     """Register the workflow file in the body, under its `name`. 200 means that nothing differed."""
-    graph = Choices().for_fleet(workflow_in(request, text), imports=False, params_required=False)
+    choices = Choices.typed(param, None, name=name)
+    graph = choices.for_fleet(workflow_in(request, text), imports=False, params_required=False)
+    if name is None and graph.settings.name == Settings().name:  # It would replace the last such.
+        raise UsageError("a registered workflow needs a name; give it the key 'name', or ?name=")
     registered = workflows.register(encode_graph(graph))
     return shapes.Registered.reply(registered, 201 if registered.is_new else 200)
 
