@@ -18,7 +18,6 @@ from dagexec.runtime import progress
 from dagexec.scheduler.nodes import Node
 from dagexec.scheduler.state import RunState
 from dagexec.service.items import item_label
-from dagexec.service.listing import with_status
 from dagexec.service.why import command_to_approve, lock_wait
 
 EVERY_TASK_UP_TO = 200
@@ -57,7 +56,10 @@ class Lines:
         elif event.progress:
             self._write_progress(event.task or "", event.progress)
         elif state.declared <= EVERY_TASK_UP_TO or event.error:
-            self._on_task(state, state.node(event.task or ""), event)
+            # By the time a follower hears of it, a retry of its sub-workflow may have dropped it.
+            node = state.lookup(event.task or "")
+            if node is not None:
+                self._on_task(state, node, event)
 
     def on_state(self, run: str, state: RunState) -> None:
         is_first, self._state = self._state is None, state
@@ -163,8 +165,8 @@ def totals(state: RunState, but: str = "") -> str:
     """Say how many tasks have ended in each way."""
     notes = {"succeeded": f" ({state.cached:,} cached)"} if state.cached else {}
     ended = dict(state.counts)
-    if ended["failed"]:  # A fan-out is not counted again beside the items that failed it.
-        ended["failed"] = with_status(state, "failed", once=True).count(1)
+    if ended["failed"]:
+        ended["failed"] = state.count_failures()
     counts = [(status, count) for status, count in ended.items() if count and status != but]
     return ", ".join(f"{count:,} {status}{notes.get(status, '')}" for status, count in counts)
 

@@ -70,7 +70,8 @@ class RunNotices:
 
     def _ending(self) -> list[str]:
         state, run = self._state, self._info.id
-        counts = ", ".join(f"{count:,} {name}" for name, count in state.counts.items() if count)
+        ended = state.counts | {"failed": state.count_failures()}
+        counts = ", ".join(f"{count:,} {name}" for name, count in ended.items() if count)
         took = format_duration((state.finished or state.begun) - state.begun)
         when = f"on retry {state.retries}" if state.retries else f"after {took}"
         lines = [f"Run {run} of {self._info.user} ended {when}: {counts or 'no tasks'}."]

@@ -273,6 +273,11 @@ class RunState(Checkpoint):
         """The run's status, supposing that it has a coordinator."""
         return self.ending or ("running" if self.any_started else "pending")
 
+    def count_failures(self) -> int:
+        """Count the tasks that failed. A fan-out is not counted again beside its items."""
+        failed = CODES["failed"]
+        return self.phases.count(failed) or self.phases.count(failed + HAS_MEMBERS)
+
     @property
     def listed_counts(self) -> tuple[int, int]:
         """How many tasks a list of runs gives it, and how many of those have settled.

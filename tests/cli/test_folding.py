@@ -1,16 +1,19 @@
 """`status RUN` and `why` for runs with many items."""
 
+import io
 import sys
 
 import pytest
 
 from dagexec import Workflow
 from dagexec.cli import task_tables
-from dagexec.cli.progress import totals
+from dagexec.cli.progress import Lines, totals
+from dagexec.engine.observer import Event
 from dagexec.model.code import RunCode
 from dagexec.model.events import TaskError
 from dagexec.model.specs import Task, TaskSpec
 from dagexec.records.reader import RunReader
+from dagexec.service.results import state_of
 from dagexec.service.runs import RunService
 from tests.store.conftest import sqlite_writer  # noqa: F401
 from tests.store.simulation import FAILURE, Simulation
@@ -70,3 +73,14 @@ def test_a_fan_out_is_not_counted_as_a_failure_beside_its_items(sqlite_writer): 
     run = Simulation(sqlite_writer, Workflow().then("each", run="x", for_each=range(5)))
     run.attempt(*run.offered(), error=FAILURE)
     assert totals(run.state) == "5 failed"
+
+
+def test_news_of_a_task_that_a_retry_has_dropped_is_passed_over():
+    state, shown = state_of(Workflow().then("a", run="true").run()), io.StringIO()
+    lines = Lines(shown, None)
+    lines.on_state("run", state)
+
+    for task in ("a/dropped", "a"):
+        lines.on_event(Event("succeeded", "run", task, 1))
+
+    assert [line.split()[:2] for line in shown.getvalue().splitlines()[1:]] == [["succeeded", "a"]]

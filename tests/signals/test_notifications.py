@@ -52,6 +52,12 @@ def test_a_mistake_is_refused_without_showing_a_url(written, fault):
     assert "s3cr3t" not in str(raised.value)
 
 
+def test_a_fan_out_is_not_counted_beside_its_failed_item(watched, receiver):
+    text = "notify: ops\ntasks: {a: {run: 'test $DAGEXEC_ITEM = 1', for_each: [1, 2]}}"
+    [notice] = receiver.wait_for("ops", watched.client.submit(Workflow.loads(text)).id)
+    assert notice["message"].splitlines()[0].endswith(": 1 succeeded, 1 failed.")
+
+
 def test_a_failure_is_told_with_its_cause_and_a_link_and_no_secret(watched, receiver):
     command = 'echo "@everyone <!here> $API_KEY [$DAGEXEC_NOTIFY_OPS]"; exit 3'
     run = watched.client.submit(flow("[ops, OPS, {to: Data-Team, on: succeeded}]", command))
