@@ -10,6 +10,8 @@ from dagexec.authoring.keywords import TaskKeys
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Hooks
 from dagexec.errors import UsageError
+from dagexec.model.durations import patience
+from dagexec.model.policies import Duration
 from dagexec.model.specs import Function
 from dagexec.records.codec import RunInfo
 from dagexec.service import execution
@@ -196,14 +198,16 @@ class Client(RegistryClient):
         """The fleet's workers, as `dagexec workers --json` lists them."""
         return list(self._service.workers()["workers"])
 
-    def drain(self, worker: str, *, wait: bool = False, timeout: float | None = None) -> list[str]:
+    def drain(
+        self, worker: str, *, wait: bool = False, timeout: "Duration | None" = None
+    ) -> list[str]:
         """Have a worker, or all those of a host, finish their tasks and exit. Returns their names.
 
         With `wait`, it returns when they have. A `TimeoutError` leaves them draining.
         """
         workers = self._service.drain(worker)
         if wait:
-            wait_until_gone(self._service, workers, timeout)
+            wait_until_gone(self._service, workers, patience(timeout))
         return [it.name for it in workers]
 
 

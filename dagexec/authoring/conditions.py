@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from dagexec.authoring.params import spelled_value_advice
 from dagexec.model.conditions import parse
 from dagexec.model.params import Param
 from dagexec.model.specs import Settings
@@ -26,6 +27,9 @@ def condition_faults(text: str, settings: Settings, has_item: bool) -> Iterator[
         yield "'item' needs 'for_each'"
     for name in sorted(condition.params - settings.params.keys()):
         yield f"there is no param {name!r:.80}{did_you_mean(name, settings.params)}"
+    for name in sorted(condition.uncompared_params):
+        if advice := spelled_value_advice(settings, name):
+            yield advice
     for name, literal in condition.compared_params:
         own = settings.param_specs.get(name, Param()).type or _TYPES.get(
             type(settings.params.get(name))

@@ -69,6 +69,8 @@ def field_faults(graph: Graph, tasks: Iterable[Task]) -> Iterator[Fault]:
     for task in tasks:
         for name, fields in task.spec.fields.items():
             is_input = name in (task.inputs or ())
+            if is_input and task.for_each is not None and name == task.spec.item_name:
+                continue  # That conflict is reported by itself.
             named: Any = (task.inputs or {}).get(name, task.for_each)
             path = ("tasks", task.id, *(("inputs", name) if is_input else ("for_each",)))
             for each, field in zip(

@@ -1,15 +1,21 @@
 """The `params` key: for each name a default, or a declaration."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date, datetime
+from decimal import Decimal
 from enum import Enum
+from pathlib import PurePath
 from typing import Any, get_args, get_origin
+from uuid import UUID
 
 from msgspec.structs import asdict, replace
 
 from dagexec.errors import Fault
 from dagexec.model.names import param_variable
 from dagexec.model.params import Param, ParamType
+from dagexec.model.specs import Settings
 from dagexec.model.suggest import did_you_mean, key_hint
 
 _KEYS = Param.__struct_fields__
@@ -25,6 +31,7 @@ _CLASSES: dict[Any, ParamType] = {
     list: "json",
     tuple: "json",
 }
+_WRITTEN_AS_TEXT = (PurePath, Decimal, UUID)
 _TYPES_OF_OTHER_TOOLS = {
     "text": "str string choice enum environment",
     "int": "integer",
@@ -56,9 +63,24 @@ def read_params(written: Mapping[str, Any], faults: list[Fault]) -> dict[str, An
     return {"params": {**written, **defaults}, "param_specs": declared}
 
 
+def spelled_value_advice(settings: Settings, name: str) -> str | None:
+    """Say what to do if a param has no type, and so is text that spells a list or a boolean."""
+    text = settings.params.get(name)
+    if name in settings.param_specs or type(text) is not str:
+        return None
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), bool | list | dict):
+            kind = "bool" if isinstance(value, bool) else "json"
+            return (
+                f"params.{name} has no type, so it is the text {text!r:.60}; "
+                f"declare it as {{type: {kind}, default: ...}}, or as text if that is meant"
+            )
+    return None
+
+
 def _is_a_type(written: object) -> bool:
     """Return whether it is a class such as `date` or `list[str]`, which is no param's default."""
-    return isinstance(cls := get_origin(written) or written, type) and cls in _CLASSES
+    return isinstance(get_origin(written) or written, type)
 
 
 def _declaration(written: Any, path: tuple[str, ...], faults: list[Fault]) -> Param:
@@ -107,7 +129,13 @@ def _type(written: Any, default: Any, choices: list[Any] | None) -> ParamType:
         if written == name:
             return name  # type: ignore[no-any-return]
     if _is_a_type(written):
-        return _CLASSES[get_origin(written) or written]
+        cls = get_origin(written) or written
+        if issubclass(cls, _WRITTEN_AS_TEXT) or cls in _CLASSES:
+            return _CLASSES.get(cls, "text")
+        raise ValueError(
+            f"cannot be {cls.__name__}; declare it as text or json, and give the function's"
+            " parameter that annotation"
+        )
     ours = [it for it, theirs in _TYPES_OF_OTHER_TOOLS.items() if written in theirs.split()]
     hint = f"; write {ours[0]!r}" if ours else did_you_mean(written, _TYPES) or f"; {_AS_DEFAULT}"
     raise ValueError(f"must be one of {', '.join(_TYPES)}{hint}")

@@ -12,7 +12,7 @@ from dagexec.authoring.warnings import find_warnings, unset_secrets
 from dagexec.cli.output import reserve_stdout, say
 from dagexec.errors import Fault
 from dagexec.model.graph import Graph
-from dagexec.runtime.checks import celery_warnings
+from dagexec.runtime.checks import celery_warnings, untyped_param_warnings
 
 _WARNINGS_SHOWN = 10
 
@@ -32,6 +32,7 @@ def read_graph(
     found += unset_secrets(graph, os.environ) if runs_here else ()
     found += islice(find_warnings(builder, graph), _WARNINGS_SHOWN)
     found += islice(celery_warnings(graph), _WARNINGS_SHOWN)
+    found += islice(untyped_param_warnings(graph), _WARNINGS_SHOWN)
     warnings = list(map(str, builder.locate(found))) if found else []
     for warning in warnings[:_WARNINGS_SHOWN]:
         say(f"warning: {warning}")

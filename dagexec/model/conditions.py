@@ -35,6 +35,14 @@ class Condition:
             if it.path[0] == "params" and len(it.path) == 2
         ]
         """Each param that it compares with a literal, and that literal."""
+        self.uncompared_params = {
+            str(it.path[1])
+            for it in program.variables
+            if it.path[0] == "params"
+            and it.use != "null"
+            and (len(it.path) > 2 or it not in program.compared)
+        }
+        """Those that it uses in any other way."""
 
     def bind(self, params: Mapping[str, Any], tasks: Mapping[str, Any]) -> Callable[[Any], bool]:
         """Return a function that says whether it holds for an item. All calls share one budget.

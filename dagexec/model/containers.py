@@ -1,12 +1,20 @@
 """Looking into, and making again, the lists, dicts, dataclasses and models that hold data."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_type_hints
 
 LISTS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_FACTORIES = (int, float, str, list, set, dict)
+MAPPINGS: dict[str, Callable[[dict[Any, Any]], dict[Any, Any]]] = {
+    "Counter": Counter,
+    "OrderedDict": OrderedDict,
+    **{f"defaultdict({it.__name__})": partial(defaultdict, it) for it in _FACTORIES},
+}
+"""The subclasses of `dict` that stay what they are."""
 _ALWAYS_JSON = frozenset({str, int, bool, type(None)})
 _LIST_TYPES = tuple(LISTS.values())
 
@@ -23,6 +31,13 @@ def is_named_tuple(kind: Any) -> bool:
 def list_kind(value: Any) -> Any:
     """Return the key in `LISTS` of what a value is, or None."""
     return next((name for name, kind in LISTS.items() if isinstance(value, kind)), None)
+
+
+def mapping_kind(value: dict[Any, Any]) -> str:
+    """Return the key in `MAPPINGS` of what a dict is, or ''."""
+    if type(value) is defaultdict and (factory := value.default_factory) in _FACTORIES:
+        return f"defaultdict({factory.__name__})"
+    return type(value).__name__ if type(value) in (Counter, OrderedDict) else ""
 
 
 def contents(value: Any, is_leaf: Callable[[Any], object] = lambda _: False) -> Iterator[Any]:
@@ -59,7 +74,21 @@ def fields_of(record: Any) -> dict[str, Any]:
     return slots | getattr(record, "__dict__", {})
 
 
-def restore(kind: Any, fields: dict[str, Any]) -> Any:
+def unset_fields(record: Any) -> list[str]:
+    """Return the fields that a model was not given, which `exclude_unset` leaves out."""
+    kind = type(record)
+    return (
+        sorted(kind.__pydantic_fields__.keys() - record.model_fields_set) if _is_model(kind) else []
+    )
+
+
+def other_attributes(record: Any) -> dict[str, Any]:
+    """Return the attributes of a dataclass that are not its fields."""
+    fields, own = getattr(record, "__dataclass_fields__", None), getattr(record, "__dict__", {})
+    return {name: own[name] for name in own.keys() - fields.keys()} if fields is not None else {}
+
+
+def restore(kind: Any, fields: dict[str, Any], unset: Iterable[str]) -> Any:
     """Return the record that `fields_of` was given. It was validated when it was first made."""
     if not _is_model(kind):
         record = object.__new__(kind)
@@ -73,6 +102,7 @@ def restore(kind: Any, fields: dict[str, Any]) -> Any:
     )
     for name, each in private.items():
         setattr(record, name, each)
+    record.model_fields_set.difference_update(unset)
     return record
 
 
@@ -110,7 +140,8 @@ def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
     if kind in _LIST_TYPES:
         return kind(map(change, value))
     if is_record(kind):
-        return restore(kind, {name: change(each) for name, each in fields_of(value).items()})
+        fields = {name: change(each) for name, each in fields_of(value).items()}
+        return restore(kind, fields, unset_fields(value))
     return value
 
 

@@ -54,3 +54,10 @@ def format_duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = [(hours, "h"), (minutes, "m"), (0 if hours else rest, "s")]
     return "".join(f"{count}{unit}" for count, unit in parts if count)
+
+
+def patience(timeout: object) -> float | None:
+    """Return the seconds that a caller will wait. As a number, they may be negative or infinite."""
+    return (
+        timeout if timeout is None or isinstance(timeout, int | float) else parse_duration(timeout)
+    )

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from dagexec.errors import Fault
 from dagexec.model import limits
+from dagexec.model.containers import fields_of, is_record
 from dagexec.model.refs import Held, as_text
 from dagexec.model.suggest import did_you_mean
 from dagexec.model.wording import some
@@ -113,6 +114,8 @@ def _described(value: Any) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, bool | int | float):
         return as_text(Held(value))
+    if type(value).__name__ in ("Decimal", "UUID"):  # Importing them would slow every command.
+        return str(value)
     text = value.isoformat() if isinstance(value, date) else os.fspath(value)
     if "\0" in text:
         raise ValueError
@@ -151,10 +154,20 @@ def _datetime(value: Any) -> str:
 
 
 def _json(value: Any) -> Any:
-    data = json.loads(value) if isinstance(value, str) else value
+    given = json.loads(value) if isinstance(value, str) else value
+    data = json.loads(json.dumps(given, allow_nan=False, default=_as_data))
     if data is None or isinstance(data, str):  # Text could not be told from JSON that is unread.
         raise ValueError
-    return json.loads(json.dumps(data, allow_nan=False))
+    return data
+
+
+def _as_data(value: Any) -> Any:
+    """Return a record as a mapping, NumPy's numbers as Python's, and a date or a path as text."""
+    if is_record(type(value)):
+        return fields_of(value)
+    if isinstance(value, Enum):
+        return value.value
+    return value.tolist() if hasattr(value, "tolist") else _text(value)
 
 
 _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {

@@ -40,6 +40,10 @@ class Branch(Struct, array_like=True, tag=True, omit_defaults=True):
     keys: "list[bytes | Leaf | Branch]" = []
     type_name: str = ""
     """`module:name` of a record or a named tuple."""
+    subclass: str = ""
+    """Of a dict, its key in `containers.MAPPINGS`."""
+    unset: list[str] = []
+    """The fields that a model was not given."""
 
 
 class Unread(Struct, frozen=True):

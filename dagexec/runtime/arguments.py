@@ -1,17 +1,18 @@
 """One value that a function is given, as the type that its parameter asks for."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import cycle
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
-from dagexec.model import trees
-from dagexec.model.containers import copied
+from dagexec.model import containers, trees
 from dagexec.model.fields import select
 from dagexec.model.params import Param, as_object
-from dagexec.model.refs import Held, Ref, with_lists
+from dagexec.model.refs import NESTED, Held, Ref, with_lists
 from dagexec.runtime import values
 from dagexec.runtime.data import fields, reading
 from dagexec.runtime.host import Host
@@ -19,10 +20,12 @@ from dagexec.runtime.signatures import signature_of
 from dagexec.scheduler.inputs import InputSource
 from dagexec.scheduler.scopes import Binding
 
+_CONTAINERS = (*values.COLLECTIONS, dict, Iterable, Collection, Mapping)
+
 
 def read_param(value: Any, annotation: Any, declared: Param | None) -> Any:
     """Return a param's value. Like each reader here, it raises ValueError if that does not fit."""
-    value = copied(value)  # Or a change to it would reach the process's later tasks.
+    value = containers.copied(value)  # Or a change to it would reach the process's later tasks.
     if annotation in (Any, object):
         return as_object(value, declared)
     return values.convert_param(value, annotation)
@@ -47,7 +50,7 @@ def read_input(
 ) -> Any:
     """Return the value of other tasks, or the `selected` field of each."""
     if not selected:
-        if annotation is not Any and (json := trees.plain_json(ref)):
+        if not is_open(annotation) and (json := trees.plain_json(ref)):
             return values.decode(json, annotation)
         if type(ref) is Held and not ref.has_data:
             return ref.value
@@ -59,7 +62,33 @@ def read_input(
     if _has_sub_workflow(ref):  # Its parts have types of their own, which `dict` does not give.
         with suppress(ValueError):
             return values.convert_param(_as_made(ref, source, selected, host), annotation)
+    if source and is_open(annotation) and not _says_it_all(annotation, source, host):
+        made = _as_made(ref, source, selected, host)
+        if values.may_be(made, annotation):
+            return made
     return _as_annotated(ref, annotation, source, host)
+
+
+@lru_cache(maxsize=1024)
+def is_open(annotation: Any, depth: int = values.DEEPEST_TYPE) -> bool:
+    """Return whether a type admits classes that it does not name: anything, or subclasses."""
+    for each in values.alternatives(annotation) if depth else ():
+        kind, parts = get_origin(each) or each, get_args(each)
+        if kind in (Any, object) or isinstance(kind, TypeVar) or containers.is_record(kind):
+            return True
+        if getattr(kind, "_is_protocol", False) or (inspect.isabstract(kind) and not parts):
+            return True
+        if kind in _CONTAINERS and (not parts or any(is_open(it, depth - 1) for it in parts)):
+            return True
+    return False
+
+
+def _says_it_all(annotation: Any, source: InputSource, host: Host) -> bool:
+    """Return whether the types that an input's functions return add nothing to its own."""
+    returns = return_types(source, host)
+    return all(
+        type(it) not in NESTED and (it == annotation or values.is_plain(it)) for it in returns
+    )
 
 
 def read_binding(binding: Binding, annotation: Any, host: Host) -> Any:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from functools import partial
 from inspect import iscoroutinefunction
 from itertools import islice, takewhile
@@ -12,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dagexec.errors import Fail
-from dagexec.model.params import as_object
+from dagexec.model.params import Param
 from dagexec.model.refs import Ref
 from dagexec.model.specs import Function, Task
 from dagexec.model.templates import is_implied
@@ -166,13 +167,22 @@ def _filled(assignment: Assignment, host: Host, signature: Signature) -> dict[st
     args = filled_args(assignment, settings, host.queries.values)
     for name in fills.args if fills else ():
         annotation = signature.parameters.get(name, Any)
-        with blaming(f"parameter {name!r}"):
-            arguments[name] = values.decode_as_typed(args[name], annotation)
         template = (assignment.args or {})[name]
-        if annotation is Any and type(template) is bytes and (alone := _PARAM.fullmatch(template)):
-            declared = declaration_of(alone[1].decode(), assignment, settings)
-            arguments[name] = as_object(arguments[name], declared)
+        with blaming(f"parameter {name!r}"):
+            if type(template) is bytes and (alone := _PARAM.fullmatch(template)):
+                declared = declaration_of(alone[1].decode(), assignment, settings)
+                arguments[name] = _as_param(args[name], annotation, declared)
+            else:
+                arguments[name] = values.decode_as_typed(args[name], annotation)
     return arguments
+
+
+def _as_param(data: bytes, annotation: Any, declared: Param | None) -> Any:
+    """Return an argument that is one param alone, whose text may spell a list or a number."""
+    if annotation is not Any:
+        with suppress(ValueError):
+            return values.decode_as_typed(data, annotation)
+    return read_param(values.decode(data), annotation, declared)
 
 
 def _without(assignment: Assignment, name: str) -> Assignment:

@@ -6,6 +6,7 @@ from itertools import cycle
 from types import NoneType
 from typing import Any, get_args, get_origin
 
+from dagexec.authoring.params import spelled_value_advice
 from dagexec.errors import Fault
 from dagexec.model.containers import is_record
 from dagexec.model.graph import Graph
@@ -90,6 +91,20 @@ def celery_warnings(graph: Graph) -> Iterator[Fault]:
         if function is not None and body_of(function) is not function:
             for message in ignored_features(function, task.spec):
                 yield Fault(message, (*path, "call"))
+
+
+def untyped_param_warnings(graph: Graph) -> Iterator[Fault]:
+    """Find functions that would get text for what looks like a list. This imports nothing."""
+    settings = graph.settings
+    advice = {name: it for name in settings.params if (it := spelled_value_advice(settings, name))}
+    for path, task in first_users(graph.tasks) if advice else ():
+        call = task.spec.call
+        function = loaded_function(call) if isinstance(call, str) else call
+        for name, annotation in signature_of(function).parameters.items() if function else ():
+            given = (task.args or {}).get(name, placeholder := b'"{params.%b}"' % name.encode())
+            takes_it = given == placeholder and name not in (task.inputs or ())
+            if name in advice and annotation is Any and takes_it:
+                yield Fault(advice[name], (*path, "call"))
 
 
 def _signature(
@@ -227,21 +242,21 @@ def _conflict(source: str, given: Any, wanted: Any) -> str | None:
     return f"{source!r} gives {values.type_name(given)}, which cannot be {values.type_name(wanted)}"
 
 
-def _may_fit(given: Any, wanted: Any) -> bool:
+def _may_fit(given: Any, wanted: Any, depth: int = values.DEEPEST_TYPE) -> bool:
     """False only when no value of the one type can pass for the other."""
-    return any(
-        _one_may_fit(each, target)
+    return not depth or any(
+        _one_may_fit(each, target, depth - 1)
         for each in values.alternatives(given)
         for target in values.alternatives(wanted)
     )
 
 
-def _one_may_fit(given: Any, wanted: Any) -> bool:
+def _one_may_fit(given: Any, wanted: Any, depth: int) -> bool:
     source, target = get_origin(given) or given, get_origin(wanted) or wanted
     if source in values.COLLECTIONS and target in values.COLLECTIONS:
-        return _may_fit(values.element_type(given), values.element_type(wanted))
+        return _may_fit(values.element_type(given), values.element_type(wanted), depth)
     if source is dict and target is dict:
-        return _may_fit((get_args(given) or [Any])[-1], (get_args(wanted) or [Any])[-1])
+        return _may_fit((get_args(given) or [Any])[-1], (get_args(wanted) or [Any])[-1], depth)
     known = (*_SCALARS, *values.COLLECTIONS, dict)
     if source in known and target in known:
         return issubclass(source, target) or (source is int and target is float)

@@ -66,6 +66,8 @@ def name_of(function: Function) -> str:
     """The name by which another process finds a function. Raises ValueError if it has none."""
     body = body_of(function)
     module_name, path = getattr(body, "__module__", None), getattr(body, "__qualname__", "<")
+    if inspect.ismethod(body) and isinstance(owner := body.__self__, type):  # It may be inherited.
+        module_name, path = owner.__module__, f"{owner.__qualname__}.{body.__name__}"
     module = sys.modules.get(module_name or "")
     found: Any = _attribute(module, path)
     if module is None or found is None or body_of(found) != body:

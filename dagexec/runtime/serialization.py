@@ -13,6 +13,7 @@ from dagexec.model.refs import Held, Ref
 from dagexec.model.specs import Settings, SubWorkflow, Task, TaskSpec
 from dagexec.runtime import values
 from dagexec.runtime.data import writing
+from dagexec.runtime.data.formats import format_name
 from dagexec.runtime.data.writing import pack_argument
 from dagexec.runtime.functions import name_of
 from dagexec.runtime.signatures import signature_of
@@ -49,6 +50,7 @@ def serialize_params(settings: Settings, faults: list[Fault]) -> Settings:
     params = {}
     for name, value in settings.params.items():
         try:
+            value = value.item() if format_name(type(value)) == "numpy scalar" else value
             data = pack_plainly(value, Any, values.encode) or b"null"
             values.check_size(len(data))
             params[name] = values.as_object(data)

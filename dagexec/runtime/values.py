@@ -29,16 +29,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 COLLECTIONS = (list, tuple, set, frozenset, Sequence)
+DEEPEST_TYPE = 8
+"""How far into an annotation to look, since an alias may contain itself."""
 _ANYTHING = (Any, object)
 _SCALARS = (str, int, bool, NoneType, Handle)
 """Exactly these: a member of an `IntEnum`, say, would come back as a bare number."""
 _NOT_NUMBERS = ("nan", "inf", "-inf")
 _NOT_FROM_JSON = ("needs_python_object", "is_instance_of")
 _to_json = msgspec.json.Encoder(enc_hook=str).encode
-
-
-class UndefinedName(ValueError):
-    """A class's annotations name what is not imported, as under `if TYPE_CHECKING`."""
 
 
 def encode(value: Any, annotation: Any = Any) -> bytes | None:
@@ -78,6 +76,24 @@ def has_json_form(annotation: Any) -> bool:
         return _has_json_form(annotation)
     except Exception:  # It cannot be hashed, or pydantic has no schema for it.
         return False
+
+
+def is_plain(annotation: Any) -> bool:
+    """Return whether a type's values are all JSON as they are."""
+    return _plain_decoder(annotation) is not None
+
+
+def may_be(value: Any, annotation: Any) -> bool:
+    """Return whether an object is of a type as it is, as far as pydantic can tell."""
+    from pydantic import PydanticUserError, ValidationError
+    from pydantic_core import SchemaError
+
+    try:
+        with suppress(PydanticUserError, SchemaError):
+            _adapter(annotation).validate_python(value, strict=True)
+    except ValidationError:
+        return False
+    return True
 
 
 def decode(data: bytes, annotation: Any = Any) -> Any:
@@ -233,6 +249,7 @@ def _annotated_json(value: Any, annotation: Any) -> bytes:
 
 def _validated(use: Callable[["TypeAdapter[Any]"], T], annotation: Any) -> T:
     from pydantic import PydanticUserError, ValidationError
+    from pydantic_core import SchemaError
 
     try:
         return use(_adapter(annotation))
@@ -242,9 +259,11 @@ def _validated(use: Callable[["TypeAdapter[Any]"], T], annotation: Any) -> T:
         found = f"{detail['input']!r:.80}" + (f" at {place}" if place else "")
         why = "only a task can return one" if detail["type"] in _NOT_FROM_JSON else detail["msg"]
         raise ValueError(f"{found} does not fit {type_name(annotation)}: {why}") from None
+    except SchemaError:  # As for a protocol.
+        raise ValueError(f"{type_name(annotation)} has no JSON form") from None
     except PydanticUserError as error:
         if error.code == "class-not-fully-defined":
-            raise UndefinedName(
+            raise ValueError(
                 f"the annotations of {type_name(annotation)} name a type that is not imported when"
                 " it runs; import that outside `if TYPE_CHECKING`"
             ) from None

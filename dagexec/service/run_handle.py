@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from dagexec.engine.controls import Controls
 from dagexec.engine.observer import Hooks
+from dagexec.model.durations import patience
 from dagexec.model.params import as_texts
+from dagexec.model.policies import Duration
 from dagexec.records.codec import LogChunk, RunInfo
 from dagexec.records.reader import RunReader
 from dagexec.scheduler.ancestry import lineage
@@ -61,9 +63,9 @@ class Run:
         reader = RunReader(self._store, self.id)
         return RunResult(reader.info, reader.snapshot())
 
-    def wait(self, timeout: float | None = None) -> RunResult:
+    def wait(self, timeout: "Duration | None" = None) -> RunResult:
         """Return its result once it has ended. A `TimeoutError` leaves it running."""
-        return wait_for(self._service, self.id, timeout, Hooks())
+        return wait_for(self._service, self.id, patience(timeout), Hooks())
 
     def cancel(self, *, force: bool = False) -> None:
         """Ask it to stop, and return at once. Its cleanups still run, unless forced."""

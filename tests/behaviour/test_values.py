@@ -70,6 +70,40 @@ def test_annotations_carry_what_json_lacks(stage):
     assert found["sum"] == 5
 
 
+@in_one_mode
+def test_no_annotation_that_admits_a_value_changes_it(stage):
+    takers = {
+        typed.patches: [typed.of_a_list, typed.of_a_generic],
+        typed.make_points: [typed.of_a_list, typed.of_a_generic],
+        typed.tallies: [],
+        typed.loose_mapping: [typed.of_a_mapping],
+        typed.fitted: [typed.of_a_base],
+        typed.Ridge.fit: [typed.of_a_base],
+        typed.ridge: [typed.of_a_base, typed.of_a_protocol],
+        typed.ridge_as_its_base: [typed.of_a_base],
+        typed.ridge_as_a_protocol: [typed.of_a_protocol],
+    }
+    flow, expected = stage.flow(), {}
+    for make, own in takers.items():
+        made = flow.add(make.__name__, make)
+        for take in [typed.state_of, *own]:
+            for key, value in (("inputs", made), ("args", make())):
+                task = flow.add(f"{take.__name__} {made} {key}", take, **{key: {"value": value}})
+                expected[task] = typed.state_of(make())
+
+    found = values(stage.run(flow))
+
+    assert {task: found[task] for task in expected} == expected
+
+
+@in_processes
+@in_one_mode
+def test_a_dataclass_is_read_as_a_mapping_where_one_is_asked_for(stage):
+    flow = stage.flow()
+    flow.add("take", typed.of_a_mapping, inputs={"value": flow.add("ridge", typed.ridge)})
+    assert stage.run(flow)["take"].value == typed.state_of({"rate": 0.2, "alpha": 1})
+
+
 @on("local")
 @in_one_mode
 def test_an_ancestors_value_has_its_type_in_a_process_that_never_ran_the_ancestor(stage):

@@ -192,3 +192,28 @@ def test_a_run_with_no_broker_says_once_that_queues_are_ignored(caplog):
 )
 def test_a_tasks_value_is_refused_where_it_would_not_be_filled_in(text):
     assert "{tasks.a.value} is filled only into" in fault_of(text)
+
+
+@pytest.mark.parametrize(
+    ("default", "condition", "kind"),
+    [
+        ("[]", "size(params.it) > 0", "json"),
+        ("[a]", "'a' in params.it", "json"),
+        ("{replicas: 3}", "params.it.replicas > 1", "json"),
+        ("false", "!params.it", "bool"),
+    ],
+)
+def test_a_condition_cannot_take_an_untyped_param_for_what_it_spells(default, condition, kind):
+    tasks = f'tasks: {{a: {{run: "true", only_if: "{condition}"}}}}'
+    assert f"declare it as {{type: {kind}" in fault_of(f"params: {{it: {default}}}\n{tasks}")
+    Workflow.loads(f"params: {{it: {{default: {default}}}}}\n{tasks}").check()
+
+
+def test_a_condition_may_compare_an_untyped_param_with_text():
+    tasks = """tasks: {a: {run: "true", only_if: 'params.it == "true"'}}"""
+    assert Workflow.loads("params: {it: true}\n" + tasks).run()["a"].ok
+
+
+def test_an_input_cannot_have_the_name_of_an_item_that_comes_from_a_field():
+    tasks = "a: {run: x}, b: {run: x}, c: {run: x, for_each: a.hosts, inputs: {item: [a, b]}}"
+    assert "sets 'item'" in fault_of(f"tasks: {{{tasks}}}")

@@ -1,5 +1,7 @@
 """Values to JSON and back: whatever is accepted comes back the same."""
 
+import sys
+import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date
@@ -12,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typing_extensions import TypeAliasType
 
-from dagexec import Workflow, provider
+from dagexec import InvalidWorkflow, Workflow, provider
 from dagexec.runtime import values
+from dagexec.runtime.data import travel
 from dagexec.runtime.signatures import signature_of
 
 
@@ -95,6 +98,42 @@ def test_a_param_is_converted_from_what_a_user_would_type(param, annotation, con
 def test_an_alias_of_an_optional_type_admits_none():
     assert values.admits_none(TypeAliasType("Count", int | None))
     assert not values.admits_none(TypeAliasType("Count", int))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the type statement is new in 3.12")
+def test_an_alias_may_contain_itself():
+    names = {"Lock": type(threading.Lock())}
+    exec("type Json = list[Json] | int\ntype Locks = list[Locks] | Lock", names)
+    json = names["Json"]
+
+    def make() -> json:
+        return [[1]]
+
+    def take(value: json):
+        return value
+
+    flow = Workflow().then("a", make).then("b", take, inputs={"value": "a"})
+    assert flow.run()["b"].value == [[1]]
+    assert travel.obstacle(names["Locks"]) is names["Lock"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "kept"),
+    [
+        (Path, Path("a"), "a"),
+        (Decimal, Decimal("1.10"), "1.10"),
+        (list[date], [date(2024, 1, 1)], ["2024-01-01"]),
+        (dict, {"paths": (Path("a"),)}, {"paths": ["a"]}),
+    ],
+)
+def test_a_class_declares_a_param_that_takes_its_values(declared, given, kept):
+    flow = Workflow(params={"it": declared}).then("a", lambda: 1)
+    assert flow.run({"it": given}).params["it"] == kept
+
+
+def test_a_class_that_no_param_can_have_is_refused():
+    with pytest.raises(InvalidWorkflow, match="cannot be Counter; declare it as text or json"):
+        Workflow(params={"it": Counter}).then("a", lambda: 1).check()
 
 
 def test_an_annotation_may_carry_notes_for_other_tools():

@@ -4,6 +4,7 @@ import threading
 from datetime import date
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -80,6 +81,16 @@ def test_a_member_of_an_enum_of_strings_may_name_a_workflow_or_a_key(either):
     assert either.get(Word.PROD).id == run
     assert either.delete(name=Word.ECHO, params={Word.HOSTS: "a"}).runs[0].id == run
     either.unregister(Word.ECHO)
+
+
+def test_params_and_timeouts_take_the_same_values_either_way(either):
+    params = {"days": list, "size": int}
+    either.register(Workflow("days", params=params).then("a", run="true"))
+
+    run = either.start("days", {"days": [date(2024, 1, 1)], "size": np.int64(2)})
+
+    assert run.wait("30s").params == {"days": ["2024-01-01"], "size": 2}
+    either.unregister("days")
 
 
 def test_a_slow_task_is_warned_of(remote):

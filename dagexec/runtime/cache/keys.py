@@ -19,7 +19,7 @@ from dagexec.model.templates import keys_in, param_of
 from dagexec.records.cache import LookUp
 from dagexec.records.codec import pack
 from dagexec.runtime import providers
-from dagexec.runtime.arguments import return_type
+from dagexec.runtime.arguments import is_open, return_type
 from dagexec.runtime.cache import variables
 from dagexec.runtime.cache.caller import setup_by_caller
 from dagexec.runtime.cache.errors import NotCacheable
@@ -209,18 +209,16 @@ class KeyMaker:
     def _types_of_inputs(self, spec: TaskSpec, sources: dict[str, InputSource]) -> Iterator[bytes]:
         """Yield the digests of the classes that a function's inputs arrive as.
 
-        A parameter with no annotation gets its input as the class that was returned.
+        A parameter whose annotation leaves it open gets its input as the class that was returned.
         """
         if spec.run is None:
             annotations = signature_of(self._host.function(spec.call)).parameters
             for name, source in sources.items():
-                yield from self._types_of(
-                    source, is_annotated=annotations.get(name, Any) is not Any
-                )
+                yield from self._types_of(source, is_named=not is_open(annotations.get(name, Any)))
 
-    def _types_of(self, source: InputSource, *, is_annotated: bool = False) -> Iterator[bytes]:
+    def _types_of(self, source: InputSource, *, is_named: bool = False) -> Iterator[bytes]:
         host = self._host
         for call in dict.fromkeys(with_lists(source.calls, host.objects)):
-            if not is_annotated or is_sub_workflow(call):
+            if not is_named or is_sub_workflow(call):
                 returns = self._code.of(f"{call} returns", return_type(call, host.function))
                 yield returns + (source.field or "").encode()

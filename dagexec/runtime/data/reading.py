@@ -5,7 +5,7 @@ container, so no annotation can hand a codec what that codec did not write.
 """
 
 import io
-from collections import abc
+from collections import Counter, OrderedDict, abc
 from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, get_args, get_origin, is_typeddict
@@ -180,7 +180,7 @@ class _Reader:
         kind, arguments = get_origin(option) or option, get_args(option)
         own = kind if _is_class_of(branch, option) else _find_class(branch.type_name)
         if containers.is_record(own) and _admits(option, own):
-            return containers.restore(own, self._fields(branch, {}))
+            return containers.restore(own, self._fields(branch, {}), branch.unset)
         if is_typeddict(kind) or hasattr(kind, "__required_keys__"):
             return self._fields(branch, containers.field_types(kind))
         if containers.is_record(kind):
@@ -195,7 +195,9 @@ class _Reader:
             raise _Misfit(f"a {branch.kind} does not fit {values.type_name(option)}")
         key_type, value_type = arguments if len(arguments) == 2 else (Any, Any)
         pairs = zip(branch.keys, branch.parts, strict=True)
-        return {self.read(key, key_type): self.read(part, value_type) for key, part in pairs}
+        plain = {self.read(key, key_type): self.read(part, value_type) for key, part in pairs}
+        subclass = kind.__name__ if kind in (Counter, OrderedDict) else branch.subclass
+        return containers.MAPPINGS[subclass](plain) if subclass else plain
 
     def _fields(self, branch: Branch, annotations: dict[str, Any]) -> dict[str, Any]:
         pairs = zip((self.read(key, Any) for key in branch.keys), branch.parts, strict=True)

@@ -22,6 +22,10 @@ def can_travel(kind: type) -> bool:
 def obstacle(annotation: Any, seen: set[type] | None = None) -> type | None:
     """Return a class in an annotation of which no value can ever travel, if there is one."""
     seen = set() if seen is None else seen
+    if hasattr(annotation, "__value__"):  # An alias may contain itself.
+        if annotation in seen:
+            return None
+        seen.add(annotation)
     for each in values.alternatives(annotation):
         kind = get_origin(each) or each
         if not isinstance(kind, type) or kind is Any or kind is object or kind in seen:

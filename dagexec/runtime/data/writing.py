@@ -1,7 +1,7 @@
 """A value as bytes that can travel: JSON if that holds it, and otherwise a tree."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import msgspec
 from dagexec.model import containers, trees
 from dagexec.model.trees import Branch, Leaf, Tree
 from dagexec.runtime import values
+from dagexec.runtime.data import reading
 from dagexec.runtime.data.codecs import advice, class_name
 from dagexec.runtime.data.format import Format, Packed
 from dagexec.runtime.data.formats import format_of, formats_in
@@ -19,6 +20,7 @@ from dagexec.storage.objects import RunObjects
 
 _INLINE_BYTES = 4096
 """Less is not worth an object of its own."""
+_NO_TREE = (ValueError, TypeError, OverflowError, RecursionError)
 
 
 def pack(value: Any, annotation: Any, objects: RunObjects) -> bytes | None:
@@ -37,7 +39,7 @@ def with_classes(value: Any, packed: bytes | None) -> bytes | None:
     """Return a packed value with the classes in it named, for a reader that has no annotation."""
     if packed and not trees.is_tree(packed) and values.encode_plain(value) is None:
         with suppress(Exception):
-            tree = trees.dump(_ArgumentWriter(_NO_OBJECTS).tree(value))
+            tree = _inline_tree(value)
             if trees.json_form(tree) == packed:  # Or its class has its own way to write it.
                 return tree
     return packed
@@ -58,10 +60,12 @@ def _pack(
         return None
     if plain := values.encode_plain(value):
         return plain
-    needed = {each.name for each in formats_in(value)}
-    if not (needed or (names_classes and annotation is Any)):
-        with suppress(values.UndefinedName):  # A tree needs no annotation.
-            return _as_json(value, annotation)
+    parts = list(containers.contents(value, is_leaf=format_of))
+    needed = {each.name for each in map(format_of, parts) if each}
+    if not (needed or names_classes):
+        return _as_json(value, annotation)
+    if not needed and annotation is not Any:
+        return _as_annotated(value, annotation, _records_among(parts))
     if needed == {"numpy scalar"} and annotation is not Any:
         with suppress(ValueError):  # As the numbers that it is said to hold.
             return values.encode(value, annotation)
@@ -75,6 +79,49 @@ def _pack(
                 return values.encode(value, annotation)
         hint = f"; install {error.name} here" if isinstance(error, ImportError) else ""
         raise ValueError(f"{error}{hint}") from None
+
+
+def _as_annotated(value: Any, annotation: Any, records: list[Any]) -> bytes | None:
+    """Return JSON if the annotation would give the value back whole, and otherwise a tree."""
+    try:
+        data = _as_json(value, annotation)
+    except ValueError:
+        if tree := _fitting_tree(value, annotation):
+            return tree
+        raise
+    assert data is not None
+    # `==`, by which JSON was checked, looks at neither of these.
+    if any(attributes := list(map(containers.other_attributes, records))):
+        returned = _records_among(containers.contents(values.decode(data, annotation)))
+        if attributes != list(map(containers.other_attributes, returned)):
+            return _fitting_tree(value, annotation) or data
+    if any(map(containers.unset_fields, records)):
+        with suppress(*_NO_TREE):
+            if all(map(_is_written_plainly, {type(it): it for it in records}.values())):
+                return _inline_tree(value)
+    return data
+
+
+def _is_written_plainly(record: Any) -> bool:
+    """Return False if a class has its own JSON form, which commands may rely on."""
+    own = values.encode(record, type(record)) or b""
+    return bool(values.decode(trees.json_form(_inline_tree(record))) == values.decode(own))
+
+
+def _inline_tree(value: Any) -> bytes:
+    return trees.dump(_ArgumentWriter(_NO_OBJECTS).tree(value))
+
+
+def _records_among(parts: Iterable[Any]) -> list[Any]:
+    return [each for each in parts if containers.is_record(type(each))]
+
+
+def _fitting_tree(value: Any, annotation: Any) -> bytes | None:
+    """Return a value that stores nothing as a tree, if it can be one that fits its annotation."""
+    with suppress(*_NO_TREE):
+        reading.read(tree := _inline_tree(value), annotation, _NO_OBJECTS)
+        return tree
+    return None
 
 
 def _as_json(value: Any, annotation: Any) -> bytes | None:
@@ -101,11 +148,14 @@ class _Writer:
             name = class_name(kind) if containers.is_named_tuple(kind) else ""
             return Branch(list_kind, list(map(self.tree, value)), [], name)
         if isinstance(value, dict):
-            return Branch("dict", list(map(self.tree, value.values())), list(map(self.tree, value)))
+            parts, keys = list(map(self.tree, value.values())), list(map(self.tree, value))
+            return Branch("dict", parts, keys, subclass=containers.mapping_kind(value))
         if containers.is_record(kind):
             fields = containers.fields_of(value)
             parts, keys = list(map(self.tree, fields.values())), list(map(self.tree, fields))
-            return Branch("record", parts, keys, class_name(kind))
+            return Branch(
+                "record", parts, keys, class_name(kind), "", containers.unset_fields(value)
+            )
         return self._other(value)
 
     def _other(self, value: Any) -> Tree:

@@ -1,10 +1,13 @@
 """Task functions whose values need their annotations."""
 
 import enum
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from typing import Protocol, Self, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -80,3 +83,89 @@ def wrong_type() -> Point:
 
 def spelled(item):
     return repr(item)
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    age: int | None = None
+
+
+@dataclass
+class Estimator:
+    rate: float
+
+    def __post_init__(self):
+        self.weights = []
+
+    @classmethod
+    def fit(cls) -> Self:
+        made = cls(0.1)
+        made.weights.append(1.0)
+        return made
+
+
+@dataclass
+class Ridge(Estimator):
+    alpha: int = 1
+
+
+class HasRate(Protocol):
+    rate: float
+
+
+T = TypeVar("T")
+
+
+def patches() -> list[Patch]:
+    return [Patch(age=3)]
+
+
+def fitted() -> Estimator:
+    return Estimator.fit()
+
+
+def ridge() -> Ridge:
+    return Ridge(0.2)
+
+
+def ridge_as_its_base() -> Estimator:
+    return Ridge(0.2)
+
+
+def ridge_as_a_protocol() -> HasRate:
+    return Ridge(0.2)
+
+
+def loose_mapping() -> dict:
+    return {"day": date(2024, 1, 1), ("a", 1): Colour.RED}
+
+
+def tallies():
+    return [Counter("aab"), defaultdict(list, a=[1]), OrderedDict(a=1)]
+
+
+def state_of(value):
+    """Describe a value with what `==` and `repr` leave out."""
+    if isinstance(value, list):
+        return list(map(state_of, value))
+    return repr((value, getattr(value, "weights", None), getattr(value, "model_fields_set", None)))
+
+
+def of_a_list(value: list):
+    return state_of(value)
+
+
+def of_a_generic(value: Sequence[T]):
+    return state_of(value)
+
+
+def of_a_base(value: Estimator):
+    return state_of(value)
+
+
+def of_a_protocol(value: HasRate):
+    return state_of(value)
+
+
+def of_a_mapping(value: dict):
+    return state_of(value)
