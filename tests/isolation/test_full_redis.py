@@ -45,6 +45,16 @@ def test_a_run_may_take_half_of_rediss_memory(own_site):
     own_site.assert_serves()
 
 
+def test_a_value_past_its_runs_limit_fails_rather_than_wait_for_room(own_site):
+    own_site.redis.config_set("maxmemory", 24 * MB)
+    flow = single(tasks.text, args={"size": 11 * MB})
+    flow.add("second", tasks.text, args={"size": 11 * MB - 1}, needs="task")
+
+    result = own_site.staff().client.submit(flow).wait(PATIENCE)
+
+    assert (result["task"].ok, "limit of 12 MiB" in result["second"].error.message) == (True, True)
+
+
 def fan_out_over_noise(count):
     flow = single(tasks.noise, args={"count": count, "size": 1900})
     flow.add("items", tasks.nothing, for_each="task")

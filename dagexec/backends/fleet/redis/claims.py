@@ -211,7 +211,7 @@ class LaneClient:
         link, run, memory = self._link, self._run, self._store.limits
         size = sum(len(data) for key, data in values.items() if key not in self._counted)
         if size and counts:
-            if size > memory.run_bytes(is_fresh=True):
+            if memory.would_pass(run, size):
                 return False
             if not self.is_stopping:
                 memory.require_room(size)

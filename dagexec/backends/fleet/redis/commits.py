@@ -227,17 +227,12 @@ class CoordinatorClient:
         return b"again"
 
     def _lack_of_room(self, run: str, parts: list[list[Any]]) -> DagexecError | None:
-        """Return why a large commit does not fit, before it has taken other runs' room.
-
-        A run that it would take past its limit fails, since it might wait for ever.
-        """
+        """Return why a large commit does not fit, before it has taken other runs' room."""
         size = sum(len(it) for part in parts for it in part if type(it) is bytes)
         try:
             self._limits.require_room(size)
         except StoreFull as error:
-            (reply,) = self._link.send_each([("HGET", self._link.key("run", run), "bytes")])
-            stored = int(reply) if isinstance(reply, bytes) else 0  # The run may be damaged.
-            is_over = stored + size > self._limits.run_bytes()
+            is_over = self._limits.would_pass(run, size)
             return RequestRefused(self._limits.describe()) if is_over else error
         return None
 

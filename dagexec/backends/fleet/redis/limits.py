@@ -37,6 +37,15 @@ class MemoryLimits:
             " DAGEXEC_RUN_BYTES or half of Redis's maxmemory, whichever is less"
         )
 
+    def would_pass(self, run: str, size: int) -> bool:
+        """Return whether so many more bytes would take a run past its limit.
+
+        Such a run must not wait for room, since its own bytes may be what is in the way.
+        """
+        (reply,) = self._link.send_each([("HGET", self._link.key("run", run), "bytes")])
+        stored = int(reply) if isinstance(reply, bytes) else 0  # The run may be damaged.
+        return stored + size > self.run_bytes(is_fresh=True)
+
     def require_room(self, size: int) -> None:
         """Raise `StoreFull` if so many more bytes would leave Redis too little for other runs."""
         used = self._read()
