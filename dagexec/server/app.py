@@ -19,7 +19,7 @@ from dagexec.errors import DagexecError
 from dagexec.server.doctor import Checkup
 from dagexec.server.history import History
 from dagexec.server.idempotency import Repeats
-from dagexec.server.middleware import Authentication, BodyLimit, HostCheck
+from dagexec.server.middleware import Authentication, BodyLimit, EncodedRuns, HostCheck
 from dagexec.server.replies import Json, explain
 from dagexec.server.routes import (
     actions,
@@ -54,6 +54,7 @@ def create_app(service: RunService, tokens: Tokens, hosts: Sequence[str]) -> Fas
         Middleware(HostCheck, allowed_hosts=hosts, www_redirect=False),
         Middleware(Authentication, tokens=tokens),
         Middleware(BodyLimit),
+        Middleware(EncodedRuns),
     ]
     if service.store.is_fleet is True:  # Elsewhere it can only cancel and delete.
         middleware.append(Middleware(Repeats, kept=KeptReplies(service.store.link)))
@@ -70,7 +71,7 @@ def create_app(service: RunService, tokens: Tokens, hosts: Sequence[str]) -> Fas
     app.state.history, app.state.checkup = History(views), Checkup(service.doctor)
     for kind in (DagexecError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, explain)
-    for routes in (output, runs, actions, bulk, overview, incidents, workflows, client):
+    for routes in (runs, output, actions, bulk, overview, incidents, workflows, client):
         app.include_router(
             routes.router,
             dependencies=[Depends(HTTPBearer())],  # Only for the OpenAPI document.

@@ -78,6 +78,18 @@ class Authentication:
         return None
 
 
+class EncodedRuns:
+    """Routes a run's path while it is still encoded, since a key may hold slashes."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("raw_path", b"").startswith(b"/api/runs/"):
+            scope["path"] = scope["raw_path"].decode("latin-1")
+        await self._app(scope, receive, send)
+
+
 class BodyLimit:
     """Bounds a body. Only a user who may submit can send a workflow with its shipped code."""
 

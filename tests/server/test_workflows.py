@@ -1,6 +1,7 @@
 """Registered workflows through the API, and what a launcher can and cannot do with them."""
 
 from datetime import UTC, date, datetime, timedelta
+from urllib.parse import quote
 
 import pytest
 
@@ -58,12 +59,13 @@ def test_a_file_with_no_name_is_registered_only_under_one_that_is_given(admin):
     admin.delete("/api/workflows/tagged").raise_for_status()
 
 
-def test_a_key_with_a_slash_names_its_run(admin):
-    run = admin.finish("tasks: {a: {run: echo loaded}}", key="load/2025-01-31")
-    for key in ("load/2025-01-31", "load%2F2025-01-31"):
-        assert admin.read(f"/api/runs/{key}")["run"] == run
-        assert "loaded" in admin.get(f"/api/runs/{key}/logs/download").text
-    assert admin.delete("/api/runs/load/2025-01-31").status_code == 204
+@pytest.mark.parametrize("key", ["load/2025-01-31", "nightly/report", "é 100%2F"])
+def test_any_key_names_its_run(admin, key):
+    run = admin.finish("tasks: {a: {run: echo loaded}}", key=key)
+    path = f"/api/runs/{quote(key, safe='')}"
+    assert admin.read(path)["run"] == run
+    assert "loaded" in admin.get(f"{path}/logs/download").text
+    assert admin.delete(path).status_code == 204
 
 
 def test_a_workflow_is_described_for_a_form(viewer, admin):

@@ -75,9 +75,7 @@ def submit(
     return Json(answer, 201 if is_new else 200, {"Location": f"/api/runs/{run}"})
 
 
-@router.post(
-    "/{run:path}/cancel", status_code=202, response_model=shapes.Run, dependencies=[taking()]
-)
+@router.post("/{run}/cancel", status_code=202, response_model=shapes.Run, dependencies=[taking()])
 def cancel(
     info: NamedRun, service: Service, runs: OnRuns, how: shapes.Cancel | None = None
 ) -> Json:
@@ -86,14 +84,14 @@ def cancel(
     return Json(listing_report(service.store.info(info.id)), 202)
 
 
-@router.post("/{run:path}/approve", response_model=shapes.Answered, dependencies=[taking()])
+@router.post("/{run}/approve", response_model=shapes.Answered, dependencies=[taking()])
 def approve(run: RunId, runs: OnRuns, how: shapes.Approval | None = None) -> Json:
     """Let a task that waits for approval succeed."""
     how = how or shapes.Approval()
     return Json(runs.answer(run, how.task, True, how.note, as_texts(how.params)))
 
 
-@router.post("/{run:path}/reject", response_model=shapes.Answered, dependencies=[taking()])
+@router.post("/{run}/reject", response_model=shapes.Answered, dependencies=[taking()])
 def reject(run: RunId, runs: OnRuns, how: shapes.Answer | None = None) -> Json:
     """Fail a task that waits for approval."""
     how = how or shapes.Answer()
@@ -101,7 +99,7 @@ def reject(run: RunId, runs: OnRuns, how: shapes.Answer | None = None) -> Json:
 
 
 @router.post(
-    "/{run:path}/retry",
+    "/{run}/retry",
     status_code=202,
     response_model=shapes.Run,
     responses={200: {"model": shapes.RetryPreview, "description": "Nothing was changed."}},
@@ -118,7 +116,7 @@ def retry(run: RunId, service: Service, runs: OnRuns, how: shapes.Retry | None =
     return Json(listing_report(service.store.info(run)), 202)
 
 
-@router.delete("/{run:path}", status_code=204, dependencies=[taking("force")])
+@router.delete("/{run}", status_code=204, dependencies=[taking("force")])
 def delete(
     run: RunId,
     runs: OnRuns,

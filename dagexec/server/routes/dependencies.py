@@ -1,6 +1,7 @@
 """What routes are given: the caller, the store, and the run that the path names."""
 
 from typing import Annotated
+from urllib.parse import unquote
 
 from fastapi import Depends, Path, Request
 
@@ -56,7 +57,7 @@ def _run_id(
     ],
     service: Service,
 ) -> str:
-    return service.find(run)
+    return service.find(unquote(run))  # See `EncodedRuns`.
 
 
 RunId = Annotated[str, Depends(_run_id)]

@@ -24,7 +24,7 @@ Input = Annotated[str | None, Query(alias="input", description="This input, not 
 PartNumber = Annotated[int | None, Query(ge=0, description="One of the preview's `parts`.")]
 
 
-@router.get("/{run:path}/logs", response_model=lists.Logs)
+@router.get("/{run}/logs", response_model=lists.Logs)
 def logs(
     info: NamedRun,
     service: Service,
@@ -41,7 +41,7 @@ def logs(
     return Json(log.after(start, size) if stop is None else log.before(stop, size))
 
 
-@router.get("/{run:path}/logs/search")
+@router.get("/{run}/logs/search")
 def search_logs(
     info: NamedRun,
     service: Service,
@@ -53,7 +53,7 @@ def search_logs(
     return Json(RunLog(service.store, info.id, task).search(text.strip() or text, start))
 
 
-@router.get("/{run:path}/logs/download", response_class=StreamingResponse)
+@router.get("/{run}/logs/download", response_class=StreamingResponse)
 def download_logs(
     info: NamedRun, service: Service, task: str | None = None, timestamps: bool = False
 ) -> StreamingResponse:
@@ -62,14 +62,14 @@ def download_logs(
     return attachment(content, f"{task or info.name}-{info.id}.log")
 
 
-@router.get("/{run:path}/value")
+@router.get("/{run}/value")
 def value(info: NamedRun, service: Service, task: str) -> Json:
     """Get a task's value, whatever its size; null unless it succeeded."""
     state = RunReader(service.store, info.id).state
     return Json(task_report(view_of(state, tasks.find(state, task)), state.fetch)["value"])
 
 
-@router.get("/{run:path}/preview")
+@router.get("/{run}/preview")
 def preview(
     info: NamedRun, service: Service, task: str, name: Input = None, part: PartNumber = None
 ) -> Json:
@@ -82,7 +82,7 @@ def preview(
     return Json(previews.preview(values, values.part(ref, part)))
 
 
-@router.get("/{run:path}/download", response_class=StreamingResponse)
+@router.get("/{run}/download", response_class=StreamingResponse)
 def download(
     info: NamedRun, service: Service, task: str, name: Input = None, part: PartNumber = None
 ) -> StreamingResponse:

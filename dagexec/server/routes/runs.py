@@ -57,19 +57,25 @@ def list_runs(
     return Json(runs.page(service, caller, selection, search, after, wanted))
 
 
-@router.get("/{run:path}/summary")
+@router.get("/{run}", response_model=shapes.Run)
+def status(run: RunId, service: Service) -> Json:
+    """Get a run's status. It costs the same however large the run is, so it is the one to poll."""
+    return Json(listing_report(service.summary(run)))
+
+
+@router.get("/{run}/summary")
 def summary(info: NamedRun, service: Service, user: Caller) -> Json:
     """Get a run's params and counts, its first failures, its waits, and what the caller may do."""
     return Json(runs.summary(service, user, info))
 
 
-@router.get("/{run:path}/report")
+@router.get("/{run}/report")
 def report(info: NamedRun, service: Service) -> Response:
     """Get every task with its value, as `dagexec status RUN --json` prints them."""
     return Response(service.get(info.id).result().to_json(), media_type="application/json")
 
 
-@router.get("/{run:path}/tasks", response_model=lists.Tasks)
+@router.get("/{run}/tasks", response_model=lists.Tasks)
 def list_tasks(
     info: NamedRun,
     service: Service,
@@ -109,7 +115,7 @@ def list_tasks(
         return Json({"total": mask.count(1), "tasks": rows, "complete": is_complete, "read": read})
 
 
-@router.get("/{run:path}/task")
+@router.get("/{run}/task")
 def one_task(info: NamedRun, service: Service, task: str) -> Json:
     """Get one task: its attempts, error, inputs, neighbours, and what it waits for."""
     reader = RunReader(service.store, info.id)
@@ -118,7 +124,7 @@ def one_task(info: NamedRun, service: Service, task: str) -> Json:
     return Json(tasks.detail(reader.state, node, why) | {"inputs": inputs})
 
 
-@router.get("/{run:path}/graph")
+@router.get("/{run}/graph")
 def graph(
     info: NamedRun,
     service: Service,
@@ -131,7 +137,7 @@ def graph(
         return Json(view.grouping(parent).report(runs.clock(service)))
 
 
-@router.get("/{run:path}/timeline")
+@router.get("/{run}/timeline")
 def timeline(
     info: NamedRun,
     service: Service,
@@ -142,10 +148,3 @@ def timeline(
     """Get attempts by worker, and the critical path."""
     with views.open(info) as view:
         return Json(view.timeline(since, until, runs.clock(service)))
-
-
-# Last, since a key may hold slashes, and so this matches every other route.
-@router.get("/{run:path}", response_model=shapes.Run)
-def status(run: RunId, service: Service) -> Json:
-    """Get a run's status. It costs the same however large the run is, so it is the one to poll."""
-    return Json(listing_report(service.summary(run)))
