@@ -82,6 +82,14 @@ def unset_fields(record: Any) -> list[str]:
     )
 
 
+def hides_state(record: Any) -> bool:
+    """Return whether it is a model that keeps some of its state out of its JSON form."""
+    kind = type(record)
+    return _is_model(kind) and bool(
+        kind.__private_attributes__ or any(it.exclude for it in kind.__pydantic_fields__.values())
+    )
+
+
 def other_attributes(record: Any) -> dict[str, Any]:
     """Return the attributes of a dataclass that are not its fields."""
     fields, own = getattr(record, "__dataclass_fields__", None), getattr(record, "__dict__", {})

@@ -16,7 +16,6 @@ from msgspec import Struct
 
 from dagexec.errors import Fault
 from dagexec.model import limits
-from dagexec.model.containers import fields_of, is_record
 from dagexec.model.refs import Held, as_text
 from dagexec.model.suggest import did_you_mean
 from dagexec.model.wording import some
@@ -162,9 +161,7 @@ def _json(value: Any) -> Any:
 
 
 def _as_data(value: Any) -> Any:
-    """Return a record as a mapping, NumPy's numbers as Python's, and a date or a path as text."""
-    if is_record(type(value)):
-        return fields_of(value)
+    """Return NumPy's numbers as Python's, and a date or a path as text."""
     if isinstance(value, Enum):
         return value.value
     return value.tolist() if hasattr(value, "tolist") else _text(value)

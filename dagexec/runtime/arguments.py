@@ -63,9 +63,8 @@ def read_input(
         with suppress(ValueError):
             return values.convert_param(_as_made(ref, source, selected, host), annotation)
     if source and is_open(annotation) and not _says_it_all(annotation, source, host):
-        made = _as_made(ref, source, selected, host)
-        if values.may_be(made, annotation):
-            return made
+        with suppress(ValueError):
+            return values.as_type(_as_made(ref, source, selected, host), annotation)
     return _as_annotated(ref, annotation, source, host)
 
 

@@ -83,17 +83,17 @@ def is_plain(annotation: Any) -> bool:
     return _plain_decoder(annotation) is not None
 
 
-def may_be(value: Any, annotation: Any) -> bool:
-    """Return whether an object is of a type as it is, as far as pydantic can tell."""
-    from pydantic import PydanticUserError, ValidationError
+def as_type(value: Any, annotation: Any) -> Any:
+    """Return an object that is of a type already, or raise ValueError. In doubt, it is."""
+    from pydantic import PydanticUserError
     from pydantic_core import SchemaError
 
     try:
-        with suppress(PydanticUserError, SchemaError):
-            _adapter(annotation).validate_python(value, strict=True)
-    except ValidationError:
-        return False
-    return True
+        return _adapter(annotation).validate_python(value, strict=True)
+    except (PydanticUserError, SchemaError):  # As for a protocol.
+        return value
+    except Exception as error:  # A validator that expects JSON may raise anything.
+        raise ValueError(f"it is not a {type_name(annotation)}") from error
 
 
 def decode(data: bytes, annotation: Any = Any) -> Any:

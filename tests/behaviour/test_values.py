@@ -73,7 +73,7 @@ def test_annotations_carry_what_json_lacks(stage):
 @in_one_mode
 def test_no_annotation_that_admits_a_value_changes_it(stage):
     takers = {
-        typed.patches: [typed.of_a_list, typed.of_a_generic],
+        typed.patches: [],
         typed.make_points: [typed.of_a_list, typed.of_a_generic],
         typed.tallies: [],
         typed.loose_mapping: [typed.of_a_mapping],
@@ -98,10 +98,15 @@ def test_no_annotation_that_admits_a_value_changes_it(stage):
 
 @in_processes
 @in_one_mode
-def test_a_dataclass_is_read_as_a_mapping_where_one_is_asked_for(stage):
+def test_a_record_is_read_as_a_mapping_where_one_is_asked_for(stage):
     flow = stage.flow()
     flow.add("take", typed.of_a_mapping, inputs={"value": flow.add("ridge", typed.ridge)})
-    assert stage.run(flow)["take"].value == typed.state_of({"rate": 0.2, "alpha": 1})
+    flow.add("rows", typed.of_mappings, inputs={"value": flow.add("a", typed.annotated_patches)})
+
+    found = values(stage.run(flow))
+
+    assert found["take"] == typed.state_of({"rate": 0.2, "alpha": 1})
+    assert found["rows"] == typed.state_of([{"name": None, "age": 3}])
 
 
 @on("local")
@@ -170,7 +175,7 @@ def test_large_values_reach_functions_commands_and_the_caller(stage):
 @in_one_mode
 def test_a_value_that_cannot_make_the_trip_fails_its_task_and_says_why(stage):
     causes = ["object", "contains itself", "surrogate"]
-    annotated = {"wrong_type": "Point"}
+    annotated = {"wrong_type": "Point", "login": "would come back changed"}
     flow = stage.flow(concurrency=1, defaults={"retry": 3})
     flow.add("bad", unsendable, for_each=causes)
     for name in annotated:

@@ -20,7 +20,6 @@ from dagexec.storage.objects import RunObjects
 
 _INLINE_BYTES = 4096
 """Less is not worth an object of its own."""
-_NO_TREE = (ValueError, TypeError, OverflowError, RecursionError)
 
 
 def pack(value: Any, annotation: Any, objects: RunObjects) -> bytes | None:
@@ -39,7 +38,7 @@ def with_classes(value: Any, packed: bytes | None) -> bytes | None:
     """Return a packed value with the classes in it named, for a reader that has no annotation."""
     if packed and not trees.is_tree(packed) and values.encode_plain(value) is None:
         with suppress(Exception):
-            tree = _inline_tree(value)
+            tree = trees.dump(_ArgumentWriter(_NO_OBJECTS).tree(value))
             if trees.json_form(tree) == packed:  # Or its class has its own way to write it.
                 return tree
     return packed
@@ -86,40 +85,30 @@ def _as_annotated(value: Any, annotation: Any, records: list[Any]) -> bytes | No
     try:
         data = _as_json(value, annotation)
     except ValueError:
-        if tree := _fitting_tree(value, annotation):
+        if tree := _fitting_tree(value, annotation, records):
             return tree
         raise
     assert data is not None
-    # `==`, by which JSON was checked, looks at neither of these.
+    # `==`, by which JSON was checked, does not look at these.
     if any(attributes := list(map(containers.other_attributes, records))):
         returned = _records_among(containers.contents(values.decode(data, annotation)))
         if attributes != list(map(containers.other_attributes, returned)):
-            return _fitting_tree(value, annotation) or data
-    if any(map(containers.unset_fields, records)):
-        with suppress(*_NO_TREE):
-            if all(map(_is_written_plainly, {type(it): it for it in records}.values())):
-                return _inline_tree(value)
+            return _fitting_tree(value, annotation, records) or data
     return data
-
-
-def _is_written_plainly(record: Any) -> bool:
-    """Return False if a class has its own JSON form, which commands may rely on."""
-    own = values.encode(record, type(record)) or b""
-    return bool(values.decode(trees.json_form(_inline_tree(record))) == values.decode(own))
-
-
-def _inline_tree(value: Any) -> bytes:
-    return trees.dump(_ArgumentWriter(_NO_OBJECTS).tree(value))
 
 
 def _records_among(parts: Iterable[Any]) -> list[Any]:
     return [each for each in parts if containers.is_record(type(each))]
 
 
-def _fitting_tree(value: Any, annotation: Any) -> bytes | None:
+def _fitting_tree(value: Any, annotation: Any, records: list[Any]) -> bytes | None:
     """Return a value that stores nothing as a tree, if it can be one that fits its annotation."""
-    with suppress(*_NO_TREE):
-        reading.read(tree := _inline_tree(value), annotation, _NO_OBJECTS)
+    if any(map(containers.hides_state, records)):  # It may be a secret.
+        return None
+    with suppress(ValueError, TypeError, OverflowError, RecursionError):
+        values.as_type(value, annotation)
+        tree = trees.dump(_ArgumentWriter(_NO_OBJECTS).tree(value))
+        reading.read(tree, annotation, _NO_OBJECTS)
         return tree
     return None
 

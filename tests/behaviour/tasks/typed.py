@@ -116,8 +116,20 @@ class HasRate(Protocol):
 T = TypeVar("T")
 
 
-def patches() -> list[Patch]:
+def patches():
     return [Patch(age=3)]
+
+
+def annotated_patches() -> list[Patch]:
+    return patches()
+
+
+class Login(BaseModel):
+    password: str = Field("", exclude=True)
+
+
+def login() -> Login:
+    return Login(password="hunter2")
 
 
 def fitted() -> Estimator:
@@ -168,4 +180,8 @@ def of_a_protocol(value: HasRate):
 
 
 def of_a_mapping(value: dict):
+    return state_of(value)
+
+
+def of_mappings(value: list[dict]):
     return state_of(value)
